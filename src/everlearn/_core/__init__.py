@@ -1,0 +1,1 @@
+"""Errors, events, settings and seeds: what every other layer shares."""

@@ -1,0 +1,34 @@
+"""Every error that Everlearn raises on purpose."""
+
+
+class EverlearnError(Exception):
+    """Base class of Everlearn's errors."""
+
+
+class InputError(EverlearnError, ValueError):
+    """Images, labels, settings or a data set cannot be used as given."""
+
+
+class FileError(EverlearnError, OSError):
+    """A file cannot be found, read, written or downloaded."""
+
+
+class ImageFileError(FileError, InputError):
+    """A file cannot be read as an image."""
+
+
+class ModelFileError(FileError, InputError):
+    """A file is not a model that this version can open."""
+
+
+class NotFittedError(EverlearnError, ValueError):
+    """The model was asked for an answer before it was given any image."""
+
+
+class DivergenceError(EverlearnError, ArithmeticError):
+    """Training blew up. The model in memory is spoiled; saved files are not."""
+
+
+def reason(error: BaseException) -> str:
+    """The cause of an error in a few words, without the path that an OSError repeats."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

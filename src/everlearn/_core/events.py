@@ -1,0 +1,32 @@
+"""What a learner noticed in its stream."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One change in the stream, and what the learner did about it.
+
+    Attributes:
+        kind: `"new_context"`, `"return"` to an earlier context, or `"max_contexts"` when a new
+            context was called for but the limit was reached.
+        sample: How many images the learner had examined when it decided.
+        start: Position of the first image that it held back: its estimate of where the change was.
+        context: The context that learns from here on, counted from 0.
+        causes: The tests that saw the change, such as `"energy"` or `"labels"`.
+        score: The statistic of the first of those tests.
+        threshold: The level above which that statistic counts as evidence.
+    """
+
+    kind: str
+    sample: int
+    start: int
+    context: int
+    causes: tuple[str, ...]
+    score: float
+    threshold: float
+
+    @classmethod
+    def _from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**{**fields, "causes": tuple(fields["causes"])})

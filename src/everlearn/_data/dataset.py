@@ -1,0 +1,44 @@
+"""What every reader returns."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlearn._core.block import Images
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dataset:
+    """Images, with whatever is known about them.
+
+    Attributes:
+        images: A uint8 array (N, H, W, C), or a list of files. `partial_fit` takes either.
+        labels: One integer or string for each image, or None.
+        factors: The level of each true factor, (N, F), or None.
+        factor_names: One name for each column of `factors`.
+        ordered: False when the order is an accident of storage, as in class folders, so that
+            the images should be shuffled before they are learned.
+    """
+
+    images: Images | list[Path]
+    labels: NDArray[Any] | None = None
+    factors: NDArray[np.int64] | None = None
+    factor_names: tuple[str, ...] = ()
+    ordered: bool = True
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def select(self, rows: Any) -> "Dataset":
+        """The images picked by a slice, an array of indices or a boolean mask."""
+        indices = np.arange(len(self))[rows]
+        images = self.images
+        return replace(
+            self,
+            images=[images[i] for i in indices] if isinstance(images, list) else images[indices],
+            labels=None if self.labels is None else self.labels[indices],
+            factors=None if self.factors is None else self.factors[indices],
+        )

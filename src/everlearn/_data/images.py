@@ -1,0 +1,173 @@
+"""Whatever a caller passes as `images`, checked and brought to the working size."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from everlearn._core.block import Images
+from everlearn._core.errors import ImageFileError, InputError
+from everlearn._data.decode import Picture, Shape, decode, natural_shape
+from everlearn._data.limits import check_pixels, check_unpacked_size
+
+ImagesLike = Any
+"""A NumPy array, a torch tensor, or a list of Pillow images, paths or single-image arrays."""
+
+Pictures = Images | list[Picture]
+"""Checked images that are not yet at the working size."""
+
+SMALLEST_SIDE, LARGEST_AUTOMATIC_SIDE = 8, 32
+_FILES_PER_TASK = 32
+_FLOAT_SLACK = 1e-4  # rounding in a caller's own scaling
+
+
+def as_pictures(images: ImagesLike) -> Pictures:
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise InputError(
+            "images must be a batch: put one image or path in a list, "
+            "and read a folder with everlearn.datasets.load"
+        )
+    if _is_tensor(images):
+        return _checked_array(_from_tensor(images))
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        return _checked_array(images)
+    if isinstance(images, Iterable) and not isinstance(images, Mapping):
+        return [_as_picture(item, position) for position, item in enumerate(images)]
+    raise InputError(
+        "images must be a NumPy array, a torch tensor or a list of Pillow images or paths, "
+        f"not {type(images).__name__}"
+    )
+
+
+def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> Shape:
+    """Fill in what the settings leave open: large enough for every picture, up to 32 pixels."""
+    if side is not None and channels is not None:
+        return Shape(side, channels)
+    if isinstance(pictures, np.ndarray):
+        shapes = [Shape(max(pictures.shape[1:3]), 1 if pictures.shape[3] < 3 else 3)]
+    else:
+        shapes = [natural_shape(picture) for picture in pictures]
+    longest = max(shape.side for shape in shapes)
+    return Shape(
+        side or min(max(longest, SMALLEST_SIDE), LARGEST_AUTOMATIC_SIDE),
+        channels or max(shape.channels for shape in shapes),
+    )
+
+
+def to_working_size(pictures: Pictures, shape: Shape) -> Images:
+    """The result may be the caller's own array: copy whatever is kept."""
+    size = (shape.side, shape.side, shape.channels)
+    if isinstance(pictures, np.ndarray) and pictures.shape[1:] == size:
+        return pictures
+    check_unpacked_size(f"a batch of {len(pictures):,} images", len(pictures) * int(np.prod(size)))
+    images = np.empty((len(pictures), *size), np.uint8)
+    for row, outcome in enumerate(decode_each(pictures, shape)):
+        if isinstance(outcome, ImageFileError):
+            raise outcome
+        images[row] = outcome
+    return images
+
+
+def decode_each(pictures: Pictures, shape: Shape) -> Iterator[NDArray[np.uint8] | ImageFileError]:
+    """Each picture at the working size or, for a bad file, its error."""
+    if isinstance(pictures, np.ndarray):
+        return (decode(_to_pillow(pixels), shape) for pixels in pictures)
+
+    def attempt(picture: Picture) -> NDArray[np.uint8] | ImageFileError:
+        try:
+            return decode(picture, shape)
+        except ImageFileError as error:
+            return error
+
+    # One Pillow image may stand in the list twice, and its lazy loading is not thread-safe.
+    if len(pictures) < 2 or any(isinstance(picture, Image.Image) for picture in pictures):
+        return map(attempt, pictures)
+    return _map_on_threads(attempt, pictures)
+
+
+def _map_on_threads(function: Callable[[Picture], Any], files: Sequence[Picture]) -> Iterator[Any]:
+    workers = min(os.cpu_count() or 1, 8)
+    size = max(1, min(_FILES_PER_TASK, len(files) // (4 * workers)))
+    tasks = [files[start : start + size] for start in range(0, len(files), size)]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for results in pool.map(lambda task: [function(file) for file in task], tasks):
+            yield from results
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _as_picture(item: object, position: int) -> Picture:
+    if isinstance(item, Image.Image):
+        if 0 in item.size:
+            raise InputError(f"image {position} has no pixels")
+        return item
+    if isinstance(item, str | os.PathLike):
+        return item
+    if isinstance(item, np.ndarray) or _is_tensor(item):
+        return _to_pillow(np.asarray(as_pictures(item[None]))[0])  # type: ignore[index]
+    raise InputError(
+        f"image {position} is a {type(item).__name__}, not a Pillow image, a path or an array"
+    )
+
+
+def _to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "detach") and hasattr(value, "permute")
+
+
+def _from_tensor(tensor: Any) -> NDArray[Any]:
+    if tensor.ndim not in (3, 4) or (tensor.ndim == 4 and not 1 <= tensor.shape[1] <= 4):
+        raise InputError(
+            f"a tensor of images must be (N, C, H, W) with 1 to 4 channels, not {(*tensor.shape,)}"
+        )
+    if tensor.is_floating_point():
+        tensor = tensor.float()
+    array: NDArray[Any] = tensor.numpy(force=True)
+    return array.transpose(0, 2, 3, 1) if array.ndim == 4 else array
+
+
+def _checked_array(array: NDArray[Any]) -> Images:
+    if array.ndim == 3 and array.shape[2] in (1, 3, 4):
+        raise InputError(
+            f"an array of shape {array.shape} looks like one image; pass image[None] for a "
+            "batch of one, or images[..., None] for narrow grey images"
+        )
+    if array.ndim == 3:
+        array = array[..., None]
+    if array.ndim != 4 or not 1 <= array.shape[3] <= 4 or 0 in array.shape[1:]:
+        raise InputError(
+            "an array of images must be (N, H, W) or (N, H, W, C) with 1 to 4 channels, "
+            f"not {array.shape}"
+        )
+    check_pixels(array.shape[2], array.shape[1])
+    check_unpacked_size(f"an array of shape {array.shape}", array.size)
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind not in "fb":
+        raise InputError(
+            f"images must be uint8, or floats in 0..1, not {array.dtype}; "
+            "use .astype('uint8') if the values are 0..255"
+        )
+    _check_unit_range(array)
+    return np.rint(np.multiply(array, 255, dtype=np.float32)).astype(np.uint8)
+
+
+def _check_unit_range(array: NDArray[Any]) -> None:
+    if not array.size:
+        return
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError("images hold NaN or infinite values")
+    if low < -_FLOAT_SLACK or high > 1 + _FLOAT_SLACK:
+        raise InputError(
+            f"float images must lie in 0..1, but these span {low:g}..{high:g}; "
+            "rescale them, or pass uint8"
+        )

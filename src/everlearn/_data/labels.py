@@ -1,0 +1,36 @@
+"""Whatever a caller passes as `labels`, as plain integers or strings."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from everlearn._core.errors import InputError
+
+Label = int | str
+LabelsLike = Any
+"""A list, NumPy array or torch tensor with one integer or string for each image."""
+
+_INT64 = range(-(2**63), 2**63)
+
+
+def as_labels(labels: LabelsLike, count: int) -> list[Label]:
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise InputError(f"labels must be a list with one label for each image, not {labels!r:.60}")
+    checked = [_as_label(value, position) for position, value in enumerate(values)]
+    if len(checked) != count:
+        raise InputError(f"got {count} images but {len(checked)} labels")
+    if len(set(map(type, checked))) > 1:
+        raise InputError("labels mix integers and strings; use one kind")
+    return checked
+
+
+def _as_label(value: Any, position: int) -> Label:
+    if getattr(value, "ndim", None) == 0 or isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return str.__str__(value)  # the text itself, also for a string enum
+    if isinstance(value, int) and int(value) in _INT64:
+        return int(value)
+    raise InputError(f"label {position} is {value!r:.60}; labels must be 64-bit integers or strings")

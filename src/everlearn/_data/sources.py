@@ -1,0 +1,51 @@
+"""From a path or a name to the reader that fits it."""
+
+from pathlib import Path
+
+from everlearn._core.errors import EverlearnError, FileError, InputError, reason
+from everlearn._core.files import PathLike
+from everlearn._data.dataset import Dataset
+from everlearn._data.folders import IMAGE_SUFFIXES, read_folder
+from everlearn._data.manifest import read_manifest
+from everlearn._data.named import NAMES, PUBLISHED, canonical_name, read_named
+from everlearn._data.npz import read_npz
+
+
+def open_source(
+    source: PathLike,
+    split: str,
+    data_dir: PathLike | None = None,
+    *,
+    download: bool = True,
+    labelled: bool = True,
+) -> Dataset:
+    """An existing path wins over a name. Without `labelled`, faults in labels are let pass."""
+    if split not in ("train", "test"):
+        raise InputError(f"split must be 'train' or 'test', not {split!r}")
+    path = Path(source).expanduser()
+    try:
+        if path.exists():
+            return _read_path(path, split, labelled)
+        if name := canonical_name(str(source)):
+            return read_named(name, split, data_dir, download=download)
+    except EverlearnError:
+        raise
+    except OSError as error:
+        raise FileError(f"cannot read {source}: {reason(error)}") from None
+    raise FileError(f"{source} is no file or folder, nor a known data set ({', '.join(NAMES)})")
+
+
+def _read_path(path: Path, split: str, labelled: bool) -> Dataset:
+    for published in PUBLISHED.values():
+        if (dataset := published.read(path, split)) is not None:
+            return dataset
+    if path.is_dir():
+        return read_folder(path, split, labelled=labelled)
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return read_npz(path)
+    if suffix in (".csv", ".tsv", ".txt"):
+        return read_manifest(path, labelled=labelled)
+    if suffix in IMAGE_SUFFIXES:
+        return Dataset(images=[path])
+    raise InputError(f"{path} is not a folder, an image, a .csv manifest or an .npz archive")

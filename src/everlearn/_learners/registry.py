@@ -1,0 +1,68 @@
+"""Methods by name. A method's module is imported only when it is used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from everlearn._core.errors import InputError, ModelFileError, reason
+from everlearn._core.files import PathLike
+from everlearn._storage import model_file
+
+if TYPE_CHECKING:
+    from everlearn._learners.base import Learner
+
+_METHODS = {
+    "varigrow": ("varigrow.learner", "VariGrow"),
+    "cudos": ("cudos.learner", "CUDOS"),
+    "er-ace": ("er_ace", "ErAce"),
+}
+
+
+def methods() -> list[str]:
+    """Every name that `create` takes."""
+    return list(_METHODS)
+
+
+def create(method: str, **settings: Any) -> Any:
+    """A new, untrained model of the named method."""
+    return learner_class(method)(**settings)
+
+
+def load(path: PathLike, *, device: str | None = None) -> Any:
+    """Open a saved model, ready to answer or to go on learning. No code is run from the file.
+
+    Args:
+        path: A file written by `save` or by `everlearn learn`.
+        device: Where to run. By default the model's own setting, or `"auto"` if this machine
+            lacks that device.
+    """
+    from everlearn._nn.devices import is_available, resolve_device
+
+    header, state = model_file.read(path)
+    if header["method"] not in methods():
+        raise ModelFileError(
+            f"{path} holds a {header['method']!r} model, which this version lacks; "
+            "upgrade Everlearn"
+        )
+    if device is not None:
+        resolve_device(device)  # a bad argument is not the file's fault
+    try:
+        settings = header["settings"]
+        device = device or (settings["device"] if is_available(settings["device"]) else "auto")
+        model = learner_class(header["method"])(**{**settings, "device": device})
+        model._restore(header, state)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise ModelFileError(
+            f"{path} is damaged: its contents do not fit its header ({reason(error):.200})"
+        ) from error
+    return model
+
+
+def learner_class(method: str) -> "type[Learner[Any]]":
+    name = str(method).lower().replace("_", "-")
+    if name not in _METHODS:
+        raise InputError(f"unknown method {method!r}; the methods are {', '.join(_METHODS)}")
+    module, attribute = _METHODS[name]
+    found: type[Learner[Any]] = getattr(
+        importlib.import_module(f"everlearn._learners.{module}"), attribute
+    )
+    return found
