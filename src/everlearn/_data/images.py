@@ -44,13 +44,17 @@ def as_pictures(images: ImagesLike) -> Pictures:
 
 
 def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> Shape:
-    """Fill in what the settings leave open: large enough for every picture, up to 32 pixels."""
     if side is not None and channels is not None:
         return Shape(side, channels)
     if isinstance(pictures, np.ndarray):
         shapes = [Shape(max(pictures.shape[1:3]), 1 if pictures.shape[3] < 3 else 3)]
     else:
         shapes = [natural_shape(picture) for picture in pictures]
+    return shape_for(shapes, side, channels)
+
+
+def shape_for(shapes: Sequence[Shape], side: int | None, channels: int | None) -> Shape:
+    """Fill in what the settings leave open: large enough for every picture, up to 32 pixels."""
     longest = max(shape.side for shape in shapes)
     return Shape(
         side or min(max(longest, SMALLEST_SIDE), LARGEST_AUTOMATIC_SIDE),
@@ -157,7 +161,8 @@ def _checked_array(array: NDArray[Any]) -> Images:
             "use .astype('uint8') if the values are 0..255"
         )
     _check_unit_range(array)
-    return np.rint(np.multiply(array, 255, dtype=np.float32)).astype(np.uint8)
+    scaled: NDArray[np.float32] = np.multiply(array, 255, dtype=np.float32)
+    return np.rint(scaled, out=scaled).astype(np.uint8)
 
 
 def _check_unit_range(array: NDArray[Any]) -> None:

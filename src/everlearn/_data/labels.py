@@ -33,4 +33,6 @@ def _as_label(value: Any, position: int) -> Label:
         return str.__str__(value)  # the text itself, also for a string enum
     if isinstance(value, int) and int(value) in _INT64:
         return int(value)
-    raise InputError(f"label {position} is {value!r:.60}; labels must be 64-bit integers or strings")
+    raise InputError(
+        f"label {position} is {value!r:.60}; labels must be 64-bit integers or strings"
+    )

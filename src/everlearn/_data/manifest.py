@@ -28,6 +28,10 @@ def read_manifest(manifest: Path, *, labelled: bool = True) -> Dataset:
         if any(cells[len(header) :]):
             raise InputError(f"{where}: more cells than the header has; quote text with commas")
         row = dict(zip(header, cells, strict=False))
+        if any(
+            "\n" in row.get(name, "") or "\r" in row.get(name, "") for name in ("path", "label")
+        ):
+            raise InputError(f"{where}: a cell runs on into the next line; is a quote left open?")
         files.append(_locate(manifest.parent, row.get("path", ""), where))
         if labelled and not row.get("label"):
             raise InputError(f"{where}: the label is empty")
@@ -42,7 +46,9 @@ def _table(manifest: Path) -> tuple[list[str], Rows]:
     text = _text(manifest.read_bytes())
     tables = []
     for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             rows = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(reader, 1)]
         except csv.Error:
@@ -72,7 +78,11 @@ def _locate(folder: Path, written: str, where: str) -> Path:
     if not written:
         raise InputError(f"{where}: the path is empty")
     slashed = written.replace("\\", "/")
-    for spelling in (written, slashed, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD"))):
+    for spelling in (
+        written,
+        slashed,
+        *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD")),
+    ):
         if (folder / spelling).is_file():
             return folder / spelling
     raise InputError(f"{where}: there is no file {folder / slashed}")

@@ -12,10 +12,10 @@ Hit = tuple[Array, Array]
 Solid = Callable[[Array, Array], Hit]
 
 _FLOOR, _WALL, _OBJECT, _SKY = range(4)
-_ROOM_HALF_WIDTH, _WALL_HEIGHT = 7.0, 3.6
-_CAMERA_DISTANCE, _CAMERA_HEIGHT, _LOOK_AT_HEIGHT, _HALF_VIEW = 6.0, 2.9, 1.15, 0.45
-_SUN = np.array([-0.5, 0.75, 0.45]) / np.linalg.norm([-0.5, 0.75, 0.45])
-_AMBIENT = 0.5
+_ROOM_HALF_WIDTH, _WALL_HEIGHT = 4.0, 2.0
+_CAMERA_DISTANCE, _CAMERA_HEIGHT, _LOOK_AT_HEIGHT, _HALF_VIEW = 6.0, 3.4, 1.15, 0.45
+_SUN = np.array([-0.55, 0.7, 0.45]) / np.linalg.norm([-0.55, 0.7, 0.45])
+_AMBIENT = 0.45
 _RAYS_PER_SIDE = 2  # of a pixel; smooths the edges
 _RAYS_PER_PASS = 2**18
 
@@ -108,7 +108,8 @@ def light_map(solid: Solid, scale: float, angle: float, size: int) -> NDArray[np
 def _trace(solid: Solid, scale: float, eye: Array, rays: Array) -> Array:
     to_floor = np.where(rays[:, 1] < 0, -eye[0, 1] / rays[:, 1], np.inf)
     to_planes = np.abs((np.copysign(_ROOM_HALF_WIDTH, rays) - eye) / rays)[:, ::2]
-    to_wall = to_planes.min(1)
+    to_wall = to_planes.min(1)  # the far walls: the camera looks in over the near ones
+    to_floor[to_floor > to_wall] = np.inf
     to_wall[eye[0, 1] + to_wall * rays[:, 1] > _WALL_HEIGHT] = np.inf
     wall_normal = -np.sign(rays) * np.eye(3)[2 * to_planes.argmin(1)]
     to_solid, solid_normal = solid(eye / scale, rays / scale)

@@ -30,7 +30,7 @@ _TENSOR_MARK = "$tensor"
 
 def write(path: PathLike, header: dict[str, Any], state: dict[str, Any]) -> None:
     """Save a tree of arrays and JSON values under a header that holds `SUMMARY_FIELDS`."""
-    from safetensors.numpy import save  # `inspect` needs no NumPy
+    from safetensors.numpy import save  # keeps NumPy out of `import everlearn`
 
     tensors: dict[str, Any] = {}
     document = {

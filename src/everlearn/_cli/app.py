@@ -1,0 +1,168 @@
+"""The commands and their arguments. Each imports its work late, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from everlearn._cli import terminal
+from everlearn._core.errors import EverlearnError
+from everlearn._core.version import __version__
+
+app = typer.Typer(
+    help="Learn from a changing stream of images, with no task boundaries.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="Class folders, a flat folder, a CSV manifest, an .npz, or a data set's name: "
+        "mnist, fashion-mnist, cifar10, cifar100, digits, rooms.",
+    ),
+]
+Model = Annotated[Path, typer.Option(metavar="FILE", help="The model file.")]
+DataDir = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where to look first for a named data set.")
+]
+Split = Annotated[str, typer.Option(help="train or test, where DATA has both.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+SkipBad = Annotated[
+    bool, typer.Option("--skip-bad", help="List unreadable images and go on without them.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        terminal.result(f"everlearn {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to put pictures and models.")
+    ] = Path("everlearn-demo"),
+) -> None:
+    """Run both learners on data that needs no download."""
+    from everlearn._cli.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def learn(
+    data: Data,
+    model: Model,
+    method: Annotated[
+        str | None, typer.Option(help="varigrow (the default with labels), cudos or er-ace.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="Passes over DATA.")] = 1,
+    seed: Annotated[int | None, typer.Option(help="Seed of a new model.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="Network of a new model.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
+    ] = None,
+    shuffle: Annotated[
+        bool | None,
+        typer.Option(help="By default class folders are shuffled, and other DATA keeps its order."),
+    ] = None,
+    split: Split = "train",
+    data_dir: DataDir = None,
+    device: Device = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Create a model from DATA, or continue one."""
+    from everlearn._cli.choices import gather_settings
+    from everlearn._cli.inputs import Source
+    from everlearn._cli.learn import run_learn
+
+    settings = gather_settings(assignments or [], seed=seed, backbone=backbone, device=device)
+    run_learn(Source(data, split, data_dir, skip_bad), model, method, settings, epochs, shuffle)
+
+
+@app.command()
+def predict(
+    data: Data,
+    model: Model,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="By default, standard output.")
+    ] = None,
+    split: Split = "test",
+    data_dir: DataDir = None,
+    device: Device = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Write path, label, confidence and novelty for each image."""
+    from everlearn._cli.answers import run_predict
+    from everlearn._cli.inputs import Source
+
+    run_predict(Source(data, split, data_dir, skip_bad), model, out, device)
+
+
+@app.command()
+def encode(
+    data: Data,
+    model: Model,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .npy or .csv file.")],
+    split: Split = "test",
+    data_dir: DataDir = None,
+    device: Device = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Write each image's latent code."""
+    from everlearn._cli.answers import run_encode
+    from everlearn._cli.inputs import Source
+
+    run_encode(Source(data, split, data_dir, skip_bad), model, out, device)
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    model: Model,
+    as_json: Json = False,
+    split: Split = "test",
+    data_dir: DataDir = None,
+    device: Device = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Score a model: accuracy, or reconstruction and factors."""
+    from everlearn._cli.evaluate import run_evaluate
+    from everlearn._cli.inputs import Source
+
+    run_evaluate(Source(data, split, data_dir, skip_bad), model, as_json, device)
+
+
+@app.command()
+def inspect(
+    model: Annotated[Path, typer.Argument(metavar="FILE", help="The model file.")],
+    as_json: Json = False,
+) -> None:
+    """Show what a model has seen, and the changes that it found."""
+    from everlearn._cli.summary import run_inspect
+
+    run_inspect(model, as_json)
+
+
+def main() -> None:
+    try:
+        app(prog_name="everlearn")
+    except EverlearnError as error:
+        terminal.note(f"error: {error}")
+        raise SystemExit(2) from None

@@ -1,0 +1,48 @@
+"""`everlearn inspect`, which reads the header alone."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from everlearn._cli import terminal
+from everlearn._storage import model_file
+
+_CLASSES_SHOWN = 20
+_OUTCOMES = {
+    "new_context": "new context {}",
+    "return": "back to context {}",
+    "max_contexts": "a change, but max_contexts is reached; staying in context {}",
+}
+
+
+def run_inspect(path: Path, as_json: bool) -> None:
+    header = model_file.read_header(path)
+    if as_json:
+        shown = (*model_file.SUMMARY_FIELDS, "format_version", "library_version")
+        terminal.result_json({name: header.get(name) for name in shown})
+        return
+    classes = ", ".join(map(str, header["classes"][:_CLASSES_SHOWN]))
+    if (hidden := len(header["classes"]) - _CLASSES_SHOWN) > 0:
+        classes += f" and {hidden:,} more"
+    terminal.table(
+        [
+            ("method", header["method"]),
+            ("classes", classes or "none"),
+            ("images seen", f"{header['n_seen']:,}"),
+            ("contexts", header["n_contexts"]),
+            ("parameters", f"{header['parameters']:,}"),
+            ("working size", "x".join(map(str, header["image_shape"] or ["not fixed yet"]))),
+        ]
+    )
+    terminal.result()
+    terminal.result("Changes" if header["events"] else "No change found")
+    for event in header["events"]:
+        terminal.result(f"  {describe(event)}")
+    terminal.result()
+    terminal.result("Settings")
+    terminal.table([(f"  {name}", value) for name, value in header["settings"].items()])
+
+
+def describe(event: Mapping[str, Any]) -> str:
+    outcome = _OUTCOMES.get(event["kind"], "context {}").format(event["context"])
+    return f"near image {event['start']:,}: {outcome} (seen in {', '.join(event['causes'])})"

@@ -1,0 +1,1 @@
+"""Finding changes in a stream."""

@@ -1,0 +1,197 @@
+"""Following a stream from context to context. `docs/change-detection.md` gives the reasons."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pydantic import Field
+from torch import Tensor
+
+from everlearn._core.block import Block, Images, State, join
+from everlearn._core.events import Event
+from everlearn._core.settings import Settings
+from everlearn._drift.profile import SCORE, Finding, Profile, Reading
+
+FULL_BLOCK = 64
+"""The number of images that the tests are calibrated for."""
+
+_LONGEST_HOLD = 4  # times the patience
+
+
+class TrackerSettings(Settings):
+    max_contexts: int = Field(default=20, ge=1)
+    tolerance: float = Field(default=1.0, gt=0)
+    patience: int = Field(default=3, ge=1, le=1000)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A learner's part in the decisions."""
+
+    score_name: str
+    score: Callable[[Images, int], Tensor]
+    """One number for each image under a context, on the CPU; higher is less familiar."""
+    choose: Callable[[Sequence[float]], int | None]
+    """Which candidate to go back to, if any, given mismatches that are 1 at the threshold."""
+    two_sided: bool
+    """Whether falling scores are evidence too."""
+    scores_keep: bool
+    """Whether a context's scores stay as they were while other contexts are learned."""
+
+
+class Verdict(NamedTuple):
+    """Act on the event first, then learn from the blocks."""
+
+    blocks: Sequence[Block] = ()
+    event: Event | None = None
+
+
+class ContextTracker:
+    """A cumulative-sum test that holds doubtful blocks back until it knows whose they are."""
+
+    def __init__(self, settings: TrackerSettings, channels: int, judge: Judge) -> None:
+        self._settings = settings
+        self._channels = channels
+        self._judge = judge
+        self.profiles = [self._new_profile()]
+        self.current = 0
+        self.held: list[Block] = []
+        self._evidence = 0.0
+        self._examined = 0
+        self._last_normal: Block | None = None
+
+    def review(self, block: Block) -> Verdict:
+        reading = self._examine(block)
+        self._examined += len(block)
+        ratio = max((finding.ratio for finding in reading.findings if finding.settled), default=0)
+        # The cap keeps a short burst, however strange, from counting as a change.
+        weight = min(len(block) / FULL_BLOCK, 1)
+        self._evidence = max(0.0, self._evidence + weight * min((ratio * weight - 1) / 2, 1))
+        if not self._evidence and not self.held:
+            return self._accept(block, reading)
+        self.held.append(join([block]))
+        if not self._evidence:
+            return self._release()
+        patience = self._settings.patience
+        if self._evidence >= patience or len(self.held) >= _LONGEST_HOLD * patience:
+            return self._decide()
+        return Verdict()
+
+    def accept(self, block: Block) -> Verdict:
+        """Take `block` as part of the current context without question."""
+        self._examined += len(block)
+        return self._accept(block, self._examine(block))
+
+    def begin_task(self, block: Block) -> Verdict:
+        """The caller says that `block` is not of the current context."""
+        self._examined += len(block)
+        self.held = [block]
+        return self._leave(block, self._examine(block), told=True)
+
+    def settle(self) -> Verdict:
+        """Decide about the held blocks on the evidence so far."""
+        return self._decide() if self._evidence >= 1 else self._release()
+
+    def _decide(self) -> Verdict:
+        held = join(self.held)
+        recent = held[-max(FULL_BLOCK, 2 * len(held) // 3) :]  # the first ones may be mixed
+        reading = self._examine(recent)
+        return self._leave(recent, reading, told=False) if _alarms(reading) else self._release()
+
+    def _examine(self, block: Block) -> Reading:
+        """Read `block` against the current context, discounting scores that learning has moved.
+
+        A jolt to the weights moves the scores of the last normal block along with the new ones.
+        """
+        reading = self._read(block, self.current)
+        if self._last_normal and any(f.test == SCORE and f.ratio > 1 for f in reading.findings):
+            usual = self._judge.score(self._last_normal.images, self.current)
+            if not self.profiles[self.current].scores_differ(reading, usual):
+                return replace(
+                    reading, findings=(*(f for f in reading.findings if f.test != SCORE),)
+                )
+        return reading
+
+    def _leave(self, recent: Block, reading: Reading, *, told: bool) -> Verdict:
+        alarms = _alarms(reading)
+        if self._last_normal:  # the level trails a learning model; fix it where the model stops
+            final = self._judge.score(self._last_normal.images, self.current)
+            self.profiles[self.current].restart_scores(final)
+        only_scores_tell = [finding.test for finding in alarms] == [SCORE]
+        earlier = self._find_earlier(recent, self._judge.scores_keep or only_scores_tell)
+        if earlier is not None:
+            kind, self.current = "return", earlier
+        elif len(self.profiles) < self._settings.max_contexts:
+            kind, self.current = "new_context", len(self.profiles)
+            self.profiles.append(self._new_profile())
+        else:
+            kind, self.profiles[self.current] = "max_contexts", self._new_profile()
+        profile = self.profiles[self.current]
+        for part in recent.split(FULL_BLOCK):
+            profile.absorb(profile.read(part, None))
+
+        names = [self._judge.score_name if f.test == SCORE else f.test for f in alarms]
+        leading = (*alarms, *reading.findings)[0]
+        event = Event(
+            kind=kind,
+            sample=self._examined,
+            start=self._examined - sum(map(len, self.held)),
+            context=self.current,
+            causes=(*names, "end_task") if told else (*names,),
+            score=leading.statistic,
+            threshold=leading.threshold,
+        )
+        self._last_normal = join([recent[-FULL_BLOCK:]])
+        return Verdict(self._take_held(), event)
+
+    def _find_earlier(self, block: Block, use_scores: bool) -> int | None:
+        candidates = [context for context in range(len(self.profiles)) if context != self.current]
+        if not candidates:
+            return None
+        readings = [self._read(block, context, use_scores) for context in candidates]
+        choice = self._judge.choose([max(f.ratio for f in r.findings) for r in readings])
+        return None if choice is None else candidates[choice]
+
+    def _release(self) -> Verdict:
+        for block in self.held:
+            self._accept(block, self._examine(block))
+        return Verdict(self._take_held())
+
+    def _accept(self, block: Block, reading: Reading) -> Verdict:
+        self.profiles[self.current].absorb(reading)
+        self._last_normal = join([block[-FULL_BLOCK:]])
+        return Verdict([block])
+
+    def _take_held(self) -> list[Block]:
+        blocks, self.held, self._evidence = self.held, [], 0.0
+        return blocks
+
+    def _read(self, block: Block, context: int, use_scores: bool = True) -> Reading:
+        scores = self._judge.score(block.images, context) if use_scores else None
+        return self.profiles[context].read(block, scores)
+
+    def _new_profile(self) -> Profile:
+        return Profile(self._channels, self._settings.tolerance, self._judge.two_sided)
+
+    def state(self) -> State:
+        return {
+            "profiles": [profile.state() for profile in self.profiles],
+            "current": self.current,
+            "held": [block.state() for block in self.held],
+            "evidence": self._evidence,
+            "examined": self._examined,
+            "last_normal": self._last_normal.state() if self._last_normal else None,
+        }
+
+    def restore(self, state: State) -> None:
+        self.profiles = [self._new_profile() for _ in state["profiles"]]
+        for profile, saved in zip(self.profiles, state["profiles"], strict=True):
+            profile.restore(saved)
+        self.current, self._evidence = state["current"], state["evidence"]
+        self.held = [Block(**saved) for saved in state["held"]]
+        self._examined = state["examined"]
+        self._last_normal = Block(**state["last_normal"]) if state["last_normal"] else None
+
+
+def _alarms(reading: Reading) -> list[Finding]:
+    return [finding for finding in reading.findings if finding.settled and finding.ratio > 1]

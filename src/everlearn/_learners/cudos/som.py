@@ -1,0 +1,71 @@
+"""The Bayesian self-organising map: equally likely spike-and-slab nodes on a torus."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from everlearn._learners.cudos.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab
+from everlearn._nn.devices import upload
+
+_PRIOR_WEIGHT = 0.05  # of N(0, 1) with the prior spike, against a node's own data
+_INERTIA = 32.0  # images that a node's present estimate is worth
+_FIRST_SCATTER = 0.05  # without it all nodes would tie for ever
+_FINAL_WIDTH = 0.05
+_WIDE_SHARE = 0.375  # of the annealing time
+
+
+def neighbourhood_width(side: int, step: int, anneal_steps: int) -> float:
+    """A quarter of the map at first, then falling in a straight line to almost nothing."""
+    progress = (step / anneal_steps - _WIDE_SHARE) / (1 - _WIDE_SHARE)
+    return float(np.interp(progress, [0, 1], [side / 4, _FINAL_WIDTH]))
+
+
+class SelfOrganisingMap(nn.Module):
+    """Each node keeps running means of the statistics of the codes that it answers for."""
+
+    moments: Tensor
+    _ring_distances: Tensor
+
+    def __init__(self, side: int, latents: int, rng: np.random.Generator | None) -> None:
+        """Without `rng`, the slabs are N(0, 1) and stay so; only the spikes are learned."""
+        super().__init__()
+        self.side = side
+        self._learns_slabs = rng is not None
+        shape, cpu = (side * side, latents), torch.device("cpu")
+        means = upload(rng.normal(0, _FIRST_SCATTER, shape) if rng else np.zeros(shape), cpu)
+        self.register_buffer(
+            "moments", PRIOR_SPIKE * torch.cat([means * 0 + 1, means, means**2 + 1], 1)
+        )
+        gaps = np.abs(np.arange(side) - np.arange(side)[:, None])
+        ring = upload(np.minimum(gaps, side - gaps) ** 2.0, cpu)
+        self.register_buffer("_ring_distances", ring, persistent=False)
+
+    def nodes(self) -> SpikeSlab:
+        on, first, second = self.moments.chunk(3, dim=1)
+        spike = (on + _PRIOR_WEIGHT * PRIOR_SPIKE) / (1 + _PRIOR_WEIGHT)
+        if not self._learns_slabs:
+            return SpikeSlab(torch.zeros_like(on), torch.zeros_like(on), spike)
+        mean = first / (on + _PRIOR_WEIGHT)
+        variance = (second + _PRIOR_WEIGHT) / (on + _PRIOR_WEIGHT) - mean.square()
+        return SpikeSlab(mean, variance.log(), spike)
+
+    def log_densities(self, draw: Draw) -> Tensor:
+        """log p(z | node), (codes, nodes)."""
+        return draw.statistics() @ self.nodes().natural_parameters().T
+
+    @torch.no_grad()
+    def update(self, draw: Draw, width: float) -> Tensor:
+        """One batched step on the neighbourhood-smoothed likelihood. Returns each code's winner.
+
+        The objective is Gepperth and Pfuelb's: the mean over codes of the largest smoothed log
+        density. Moving a node's moments towards its codes' is the natural-gradient step on it.
+        """
+        ring = (self._ring_distances / (-2 * width**2)).clamp(min=-30).softmax(1)
+        grid = self.log_densities(draw).view(-1, self.side, self.side)
+        winners = (ring @ grid @ ring).flatten(1).argmax(1)  # a Gaussian smooths axis by axis
+        rows, columns = ring[winners // self.side], ring[winners % self.side]
+        responsibility = (rows[:, :, None] * columns[:, None, :]).flatten(1)
+        totals = responsibility.T @ draw.statistics()[:, : self.moments.shape[1]]
+        mass = responsibility.sum(0)[:, None]
+        self.moments += (totals - mass * self.moments) / (mass + _INERTIA)
+        return winners

@@ -1,0 +1,61 @@
+"""One expert as it answers questions."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everlearn._core.block import Indices, State
+from everlearn._nn.architectures import Architecture
+from everlearn._nn.convnet import ConvNet, Masks
+from everlearn._nn.devices import upload
+from everlearn._nn.state import restore_module
+
+
+class Expert:
+    """A network, its masks while it still has any, and a count of the classes it was given."""
+
+    def __init__(self, network: ConvNet) -> None:
+        self.network = network.eval().requires_grad_(False)
+        self.masks: Masks | None = None
+        self._counts = np.zeros(network.classes, np.int64)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        return self.network.features(pixels, self.masks)
+
+    def own_logits(self, pixels: Tensor) -> Tensor:
+        """Logits less a penalty for rarity here, so that classes met only in replay drop out."""
+        counts = self._counts if self._counts.any() else self._counts + 1
+        weights = np.minimum(2 * counts / counts.max(), 1)
+        return self.network.logits(self.features(pixels)) + upload(weights, pixels.device).log()
+
+    def count(self, targets: Indices) -> None:
+        np.add.at(self._counts, targets, 1)
+
+    def add_classes(self, total: int) -> None:
+        self._counts = np.pad(self._counts, (0, total - len(self._counts)))
+        self.network.add_classes(total)
+        self.network.requires_grad_(False)
+
+    def prune(self) -> None:
+        """Remove the closed channels for good."""
+        if self.masks is not None:
+            self.network = self.network.pruned(self.masks).requires_grad_(False)
+            self.masks = None
+
+    def state(self) -> State:
+        return {
+            "widths": self.network.plan.widths,
+            "network": dict(self.network.state_dict()),
+            "counts": self._counts,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, plan: Architecture, device: torch.device) -> Self:
+        plan = replace(plan, widths=tuple(state["widths"]))
+        expert = cls(ConvNet(plan, len(state["counts"]), seed=0, device=device))
+        restore_module(expert.network, state["network"])
+        expert._counts = np.array(state["counts"])
+        return expert

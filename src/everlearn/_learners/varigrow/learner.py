@@ -1,0 +1,182 @@
+"""VariGrow's life cycle: watch the stream, grow or go back, learn, and answer."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from everlearn._core.block import Block, Images, State, join
+from everlearn._core.seeds import derive_seed
+from everlearn._data.decode import Shape
+from everlearn._drift.tracker import ContextTracker, Judge, Verdict
+from everlearn._learners.classifier import Classifier
+from everlearn._learners.varigrow.discriminant import Discriminant, fit_discriminant
+from everlearn._learners.varigrow.expert import Expert
+from everlearn._learners.varigrow.feature_cache import FeatureCache
+from everlearn._learners.varigrow.mixture import free_energy, log_mixing
+from everlearn._learners.varigrow.settings import VariGrowSettings
+from everlearn._learners.varigrow.trainer import Trainer
+from everlearn._memory.reservoir import Reservoir
+from everlearn._nn.architectures import architecture
+from everlearn._nn.convnet import ConvNet
+from everlearn._nn.devices import upload
+from everlearn._nn.pixels import augment, to_unit
+
+_GROUPS_PER_CONTEXT = 2**32
+
+
+class VariGrow(Classifier[VariGrowSettings]):
+    """Classifies a changing stream, and grows a small, pruned expert for each new context.
+
+    Settings are keywords, such as `seed`, `preset`, `memory_size` and `max_contexts`;
+    `docs/settings.md` lists them all.
+    """
+
+    _METHOD = "varigrow"
+    _SETTINGS = VariGrowSettings
+
+    def _build(self, shape: Shape) -> None:
+        settings = self._settings
+        self._plan = architecture(settings.backbone, *shape, settings.width)
+        first = ConvNet(self._plan, 1, derive_seed(settings.seed, "expert", 0), self._device)
+        self._experts = [Expert(first)]
+        self._trainer = Trainer(self._experts[0], self._plan, settings)
+        self._memory = Reservoir(settings.memory_size, *shape, self._device)
+        judge = Judge("energy", self._energy, self._choose, two_sided=True, scores_keep=True)
+        self._tracker = ContextTracker(settings, shape.channels, judge)
+        self._cache = FeatureCache(self._memory)
+        self._head: tuple[tuple[int, ...], Discriminant | None] | None = None
+
+    # Growing
+
+    def _absorb(self, block: Block) -> None:
+        leaving = self._tracker.current
+        self._carry_out(self._tracker.review(block), leaving)
+
+    def _settle(self) -> None:
+        leaving = self._tracker.current
+        self._carry_out(self._tracker.settle(), leaving)
+
+    def _carry_out(self, verdict: Verdict, leaving: int) -> None:
+        if event := verdict.event:
+            self._events.append(event)
+            if event.context != leaving:
+                self._hand_over(self._experts[leaving], event.context)
+        self._learn(verdict.blocks)
+
+    def _hand_over(self, left: Expert, context: int) -> None:
+        left.prune()
+        self._cache.forget(left)
+        if context == len(self._experts):
+            seed = derive_seed(self._settings.seed, "expert", context)
+            self._experts.append(Expert(left.network.widened(self._plan.widths, seed)))
+        self._trainer = Trainer(self._experts[context], self._plan, self._settings)
+
+    def _energy(self, images: Images, context: int) -> Tensor:
+        expert, temperature = self._experts[context], self._settings.temperature
+        logits = self._in_chunks(lambda chunk: expert.own_logits(self._pixels(chunk)), images)
+        return self._finite(free_energy(logits, temperature))
+
+    def _choose(self, mismatches: Sequence[float]) -> int | None:
+        """The mode of q(z|x) for a block, whose energy is 0 at an expert's threshold."""
+        energies = torch.tensor(mismatches, device="cpu") - 1
+        best = int(log_mixing(energies, self._settings.alpha).argmax())
+        return best if best < len(mismatches) else None
+
+    # Learning
+
+    def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
+        settings, context = self._settings, self._tracker.current
+        incoming = upload(batch.images, self._device)
+        wanted = round(settings.replay_ratio * settings.batch_size)
+        replayed, replayed_targets = self._memory.draw(wanted, rng)
+        targets = np.concatenate([batch.targets, replayed_targets])
+        joined = augment(torch.cat([incoming, replayed]), settings.shift, settings.flip, rng)
+
+        self._trainer.make_room(int(targets.max()) + 1)
+        loss = self._trainer.step(to_unit(joined), upload(targets, self._device), rng)
+        self._experts[context].count(batch.targets)
+        self._cache.forget(self._experts[context])
+        self._memory.offer(batch, incoming, context * _GROUPS_PER_CONTEXT + batch.targets, rng)
+        return loss
+
+    # Answering
+
+    def _probabilities(self, images: Images) -> Tensor:
+        head = self._joint_head() if self._settings.prediction == "joint" else None
+        if head is None:
+            return self._in_chunks(self._mixture_probabilities, images)
+        return self._in_chunks(lambda chunk: head.logits(self._features(chunk)).softmax(1), images)
+
+    def _novelty(self, images: Images) -> Tensor:
+        """The log odds that q(z|x) gives to an expert that does not exist yet."""
+
+        def log_odds(chunk: Images) -> Tensor:
+            shares = log_mixing(self._consult(chunk)[1], self._settings.alpha)
+            return shares[:, -1] - shares[:, :-1].logsumexp(1)
+
+        return self._in_chunks(log_odds, images)
+
+    def _mixture_probabilities(self, images: Images) -> Tensor:
+        """sum_k q(z = k | x) p_k(y | x), over the experts that exist."""
+        logits, energies = self._consult(images)
+        shares = log_mixing(energies, self._settings.alpha)[:, :-1].softmax(1)
+        classes = max(own.shape[1] for own in logits)
+        votes = [functional.pad(own.softmax(1), (0, classes - own.shape[1])) for own in logits]
+        return torch.einsum("nk,knc->nc", shares, torch.stack(votes))
+
+    def _consult(self, images: Images) -> tuple[list[Tensor], Tensor]:
+        """Each expert's logits, and their energies on one scale, (N, experts)."""
+        pixels = self._pixels(images)
+        logits = [expert.own_logits(pixels).cpu() for expert in self._experts]
+        energies = [
+            profile.surprise(images, free_energy(own, self._settings.temperature))
+            for profile, own in zip(self._tracker.profiles, logits, strict=True)
+        ]
+        return logits, torch.stack(energies, dim=1)
+
+    def _features(self, images: Images) -> Tensor:
+        pixels = self._pixels(images)
+        return torch.cat([expert.features(pixels) for expert in self._experts], dim=1).cpu()
+
+    def _joint_head(self) -> Discriminant | None:
+        """Fitted when first needed after learning. It follows from the state, so is not saved."""
+        version = (self._n_seen, self._steps)
+        if self._head is None or self._head[0] != version:
+            with torch.no_grad(), self._no_autocast():
+                self._head = version, self._fit_head()
+        return self._head[1]
+
+    def _fit_head(self) -> Discriminant | None:
+        """None when the memory is too small to speak for every class."""
+        unlearned = join([*self._tracker.held, self._waiting])
+        targets = np.concatenate([self._memory.targets, unlearned.targets])
+        if len(np.unique(targets)) < len(self._numbers) or not self._settings.memory_size:
+            return None
+        stored = torch.cat([self._cache.features(expert) for expert in self._experts], dim=1)
+        features = torch.cat([stored, self._in_chunks(self._features, unlearned.images)])
+        return fit_discriminant(
+            self._finite(features), torch.from_numpy(targets), len(self._numbers)
+        )
+
+    # Saving
+
+    def _networks(self) -> Iterable[nn.Module]:
+        return [expert.network for expert in self._experts]
+
+    def _method_state(self) -> State:
+        return {
+            "experts": [expert.state() for expert in self._experts],
+            "trainer": self._trainer.state(),
+            "memory": self._memory.state(),
+            "tracker": self._tracker.state(),
+        }
+
+    def _restore_method(self, state: State) -> None:
+        self._tracker.restore(state["tracker"])
+        self._memory.restore(state["memory"])
+        self._experts = [Expert.from_state(s, self._plan, self._device) for s in state["experts"]]
+        self._trainer = Trainer(self._experts[self._tracker.current], self._plan, self._settings)
+        self._trainer.restore(state["trainer"])

@@ -1,0 +1,35 @@
+"""VariGrow's settings. `docs/settings.md` explains each."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from everlearn._drift.tracker import TrackerSettings
+from everlearn._nn.architectures import BackboneName
+
+
+class VariGrowSettings(TrackerSettings):
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        "backbone": "resnet18",
+        "image_size": 32,
+        "batch_size": 128,
+        "shift": 0.125,
+        "flip": True,
+        "max_contexts": 50,
+        "least_open": 0.25,
+    }
+
+    learning_rate: float = Field(default=3e-3, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    backbone: BackboneName = "small"
+    width: float = Field(default=1.0, gt=0, le=8)
+    memory_size: int = Field(default=2000, ge=0, le=1_000_000)
+    replay_ratio: float = Field(default=0.5, ge=0, le=16)
+    shift: float = Field(default=0.06, ge=0, le=0.5)
+    flip: bool = False
+    alpha: float = Field(default=1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
+    sparsity: float = Field(default=0.5, ge=0)
+    least_open: float = Field(default=0.5, gt=0, le=1)
+    prediction: Literal["joint", "mixture"] = "joint"

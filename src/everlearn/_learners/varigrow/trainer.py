@@ -1,0 +1,103 @@
+"""Training the one expert that is not frozen."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._core.block import State
+from everlearn._learners.varigrow.expert import Expert
+from everlearn._learners.varigrow.gates import Gates
+from everlearn._learners.varigrow.settings import VariGrowSettings
+from everlearn._nn.architectures import Architecture
+from everlearn._nn.muon import Muon
+from everlearn._nn.state import optimiser_state, restore_module, restore_optimiser
+
+_GATE_LEARNING_RATE = 0.15
+_KERNEL_RATE_FACTOR = 7  # Muon's steps have unit spectral norm, so they are small for each weight
+_AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # of the steps so far; steps
+
+
+class Trainer:
+    """Trains a copy of the expert's network, and keeps the expert at that copy's moving average.
+
+    A stream has no last step to decay the learning rate towards; averaging does the same job.
+    """
+
+    def __init__(self, expert: Expert, full: Architecture, settings: VariGrowSettings) -> None:
+        self._expert = expert
+        self._settings = settings
+        self._network = copy.deepcopy(expert.network).train().requires_grad_()
+        widths = self._network.plan.widths[1:]
+        floors = [math.ceil(settings.least_open * width) for width in full.widths[1:]]
+        self._gates = Gates(widths, floors).to(self._network.head_bias.device)
+        self._age = 0
+        self._connect({})
+
+    def step(self, pixels: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
+        sparsity = self._settings.sparsity
+        self._network.set_age(self._age)
+        masks = self._gates.sample(rng) if sparsity else None
+        loss = functional.cross_entropy(self._network(pixels, masks), targets)
+        (loss + sparsity * self._gates.cost() if sparsity else loss).backward()
+        for optimiser in self._optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
+        self._gates.keep_in_range()
+        self._age += 1
+        with torch.no_grad():
+            rate = 1 / min(1 + (self._age - 1) * _AVERAGED_SHARE, _LONGEST_AVERAGE)
+            torch._foreach_lerp_(self._averages, self._values, rate)
+        self._expert.masks = self._gates.most_probable()
+        return loss
+
+    def make_room(self, classes: int) -> None:
+        if classes > self._network.classes:
+            moments = self._moments()
+            self._network.add_classes(classes)
+            self._expert.add_classes(classes)
+            self._connect(moments)
+
+    def _connect(self, moments: State) -> None:
+        """Point the optimiser and the average at the present parameters."""
+        rate, decay = self._settings.learning_rate, self._settings.weight_decay
+        weights = dict(self._network.named_parameters())
+        self._parameters: dict[str, Tensor] = {**weights, "gates": self._gates.phi}
+        kernels = [weight for weight in weights.values() if weight.ndim == 4]
+        others: list[dict[str, Any]] = [
+            {"params": [weight for weight in weights.values() if weight.ndim < 4]},
+            {"params": [self._gates.phi], "lr": _GATE_LEARNING_RATE, "weight_decay": 0},
+        ]
+        self._optimisers = (
+            Muon(kernels, _KERNEL_RATE_FACTOR * rate, decay),
+            torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True),
+        )
+        for optimiser in self._optimisers:
+            restore_optimiser(optimiser, self._parameters, moments)
+        self._values, self._averages = (
+            [value for value in network.state_dict().values() if value.is_floating_point()]
+            for network in (self._network, self._expert.network)
+        )
+
+    def _moments(self) -> State:
+        muon, adam = (optimiser_state(each, self._parameters) for each in self._optimisers)
+        return muon | adam
+
+    def state(self) -> State:
+        return {
+            "network": dict(self._network.state_dict()),
+            "gates": dict(self._gates.state_dict()),
+            "optimiser": self._moments(),
+            "age": self._age,
+        }
+
+    def restore(self, state: State) -> None:
+        restore_module(self._network, state["network"])
+        restore_module(self._gates, state["gates"])
+        self._connect(state["optimiser"])
+        self._age = state["age"]
+        self._expert.masks = self._gates.most_probable() if self._age else None

@@ -1,0 +1,109 @@
+"""A bounded store of labelled images that stays on the learner's device."""
+
+import hashlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from everlearn._core.block import Block, Indices, State
+
+
+class Reservoir:
+    """Shares its room equally among groups, and holds a uniform sample of each.
+
+    With one group this is Vitter's reservoir sampling. An image that is already stored under the
+    same label is not stored again, so repeated passes do not fill the memory with copies.
+    """
+
+    def __init__(self, capacity: int, side: int, channels: int, device: torch.device) -> None:
+        self._capacity = capacity
+        self._images = torch.empty(
+            (capacity, side, side, channels), dtype=torch.uint8, device=device
+        )
+        self._targets = np.zeros(capacity, np.int64)
+        self._digests = np.zeros(capacity, np.int64)
+        self._stored: set[int] = set()
+        self._offered: dict[int, int] = {}
+        self._slots: dict[int, list[int]] = {}
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    @property
+    def images(self) -> Tensor:
+        return self._images[: len(self)]
+
+    @property
+    def targets(self) -> Indices:
+        return self._targets[: len(self)]
+
+    @property
+    def digests(self) -> Indices:
+        """A number for each slot that changes when its content does."""
+        return self._digests[: len(self)]
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
+        """Up to `count` different images and their targets."""
+        slots = rng.choice(len(self), min(count, len(self)), replace=False)
+        return self._images.index_select(0, self._on_device(slots)), self._targets[slots]
+
+    def offer(
+        self, batch: Block, resident: Tensor, groups: Indices, rng: np.random.Generator
+    ) -> None:
+        """Consider each image of `batch`; `resident` is the same images on the device."""
+        if not self._capacity:
+            return
+        written: dict[int, int] = {}
+        draws = rng.random(len(batch)).tolist()
+        for row, (group, draw) in enumerate(zip(groups.tolist(), draws, strict=True)):
+            digest = _digest(batch, row)
+            if digest in self._stored or (slot := self._find_slot(group, draw)) is None:
+                continue
+            if len(self) == self._capacity:
+                self._stored.remove(int(self._digests[slot]))
+            self._stored.add(digest)
+            self._targets[slot], self._digests[slot] = batch.targets[row], digest
+            written[slot] = row
+        if written:
+            slots, rows = self._on_device(np.array([[*written], [*written.values()]]))
+            self._images.index_copy_(0, slots, resident.index_select(0, rows))
+
+    def _find_slot(self, group: int, draw: float) -> int | None:
+        self._offered[group] = self._offered.get(group, 0) + 1
+        own = self._slots.setdefault(group, [])
+        if len(self) < self._capacity:
+            own.append(len(self))
+            return own[-1]
+        largest = max(self._slots.values(), key=len)
+        if len(largest) > len(own) + 1:
+            own.append(largest.pop(int(draw * len(largest))))
+            return own[-1]
+        position = int(draw * self._offered[group])
+        return own[position] if position < len(own) else None
+
+    def _on_device(self, indices: Indices) -> Tensor:
+        device = self._images.device
+        return torch.from_numpy(indices).to(device, non_blocking=device.type == "cuda")
+
+    def state(self) -> State:
+        groups = [
+            {"group": group, "offered": self._offered[group], "slots": slots}
+            for group, slots in self._slots.items()
+        ]
+        return {"images": self.images, "targets": self.targets, "groups": groups}
+
+    def restore(self, state: State) -> None:
+        saved = Block(state["images"], state["targets"])
+        self._images[: len(saved)] = torch.as_tensor(saved.images)
+        self._targets[: len(saved)] = saved.targets
+        digests = [_digest(saved, row) for row in range(len(saved))]
+        self._digests[: len(saved)] = digests
+        self._stored = set(digests)
+        self._offered = {entry["group"]: entry["offered"] for entry in state["groups"]}
+        self._slots = {entry["group"]: entry["slots"] for entry in state["groups"]}
+
+
+def _digest(block: Block, row: int) -> int:
+    content = block.images[row].tobytes() + b"%d" % block.targets[row]
+    return int.from_bytes(hashlib.sha256(content).digest()[:7], "big")

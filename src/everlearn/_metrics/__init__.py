@@ -1,0 +1,1 @@
+"""Scores computed from arrays. They know no model."""

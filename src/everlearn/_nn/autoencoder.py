@@ -1,0 +1,131 @@
+"""An encoder and the decoder that mirrors it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from everlearn._nn.devices import network_precision, seeded
+
+AutoencoderName = Literal["dense", "conv", "table5"]
+Layer = nn.Linear | nn.Conv2d | nn.ConvTranspose2d
+
+_LOG_VARIANCE_LIMIT = 12.0
+
+
+@dataclass(frozen=True)
+class _Plan:
+    convolutions: tuple[int, ...]
+    encoder_hidden: tuple[int, ...]
+    decoder_hidden: tuple[int, ...]
+    elu_and_scales: bool = False
+
+
+_PLANS = {
+    "dense": _Plan((), (384, 384), (384, 384)),
+    "conv": _Plan((32, 64, 64), (256,), (256,)),
+    "table5": _Plan((32, 64, 128, 256), (1024, 1024), (1024,), elu_and_scales=True),
+}
+
+
+class _ScaledElu(nn.Module):
+    """A layer with Table 5's batch norm and ELU.
+
+    The authors' batch norm always runs in inference mode, so it only scales and shifts. The
+    layer's bias is the shift, and the scale goes on the kernel or a dense layer's output,
+    whichever is cheaper.
+    """
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        assert layer.bias is not None
+        self.weight, self.bias = layer.weight, layer.bias
+        self.scale = nn.Parameter(torch.ones_like(layer.bias))
+        self._transposed = isinstance(layer, nn.ConvTranspose2d)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.ndim == 2:
+            outputs = torch.addcmul(self.bias, functional.linear(inputs, self.weight), self.scale)
+        elif self._transposed:
+            weight = self.weight * self.scale[:, None, None]
+            outputs = functional.conv_transpose2d(inputs, weight, self.bias, 2, 1)
+        else:
+            weight = self.weight * self.scale[:, None, None, None]
+            outputs = functional.conv2d(inputs, weight, self.bias, 2, 1)
+        return functional.elu_(outputs)
+
+
+class Autoencoder(nn.Module):
+    centre: Tensor
+    """A typical image. Both networks work with the difference from it, which trains far faster."""
+
+    def __init__(
+        self, name: AutoencoderName, side: int, channels: int, latents: int, width: float, seed: int
+    ) -> None:
+        super().__init__()
+        plan = _PLANS[name]
+
+        def scaled(sizes: Iterable[int]) -> list[int]:
+            return [max(4, round(width * size)) for size in sizes]
+
+        maps = [channels, *scaled(plan.convolutions)]
+        reduction = 2 ** len(plan.convolutions)
+        self._side, self._cells = side, math.ceil(side / reduction)
+        self._padding = self._cells * reduction - side
+        flat = maps[-1] * self._cells**2
+        encoder_sizes = [flat, *scaled(plan.encoder_hidden), 2 * latents]
+        decoder_sizes = [latents, *scaled(plan.decoder_hidden), flat]
+
+        with seeded(seed):
+            down = [nn.Conv2d(a, b, 4, 2, 1) for a, b in pairwise(maps)]
+            to_code = [nn.Linear(a, b) for a, b in pairwise(encoder_sizes)]
+            from_code = [nn.Linear(a, b) for a, b in pairwise(decoder_sizes)]
+            up = [nn.ConvTranspose2d(a, b, 4, 2, 1) for a, b in pairwise(reversed(maps))]
+            self.down = _stack(down, plan, linear_end=False)
+            self.to_code = _stack(to_code, plan, linear_end=True)
+            self.from_code = _stack(from_code, plan, linear_end=not up)
+            self.up = _stack(up, plan, linear_end=True)
+            self.register_buffer("centre", torch.full((1, channels, side, side), 0.5))
+        self.to(dtype=torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def centre_on(self, pixels: Tensor) -> None:
+        self.centre.copy_(pixels.mean(0, keepdim=True))
+
+    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the log variance of each image's code."""
+        maps = (pixels - self.centre).mul_(2)
+        if self._padding:
+            maps = functional.pad(maps, (0, self._padding, 0, self._padding))
+        with network_precision(pixels.device):
+            outputs = self.to_code(self.down(maps).permute(0, 2, 3, 1).flatten(1))
+        mean, log_variance = outputs.float().chunk(2, dim=1)
+        return mean, log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """Bernoulli logits, (N, C, H, W)."""
+        with network_precision(codes.device):
+            maps = self.from_code(codes).view(len(codes), self._cells, self._cells, -1)
+            logits: Tensor = self.up(maps.permute(0, 3, 1, 2))
+        if self._padding:
+            logits = logits[..., : self._side, : self._side]
+        return logits.float() + self.centre.logit(eps=0.02)
+
+
+def _stack(layers: Iterable[Layer], plan: _Plan, linear_end: bool) -> nn.Sequential:
+    layers, stack = list(layers), nn.Sequential()
+    for layer in layers:
+        assert layer.bias is not None
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+        if linear_end and layer is layers[-1]:
+            stack.append(layer)
+        elif plan.elu_and_scales:
+            stack.append(_ScaledElu(layer))
+        else:
+            stack.append(layer).append(nn.ReLU(inplace=True))
+    return stack

@@ -1,0 +1,58 @@
+"""Choosing a device, and moving data to it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from everlearn._core.errors import InputError
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device(next(kind for kind in ("cuda", "mps", "cpu") if is_available(kind)))
+    if not is_available(name):
+        raise InputError(
+            f"device {str(name)!r} is unknown or not on this machine; "
+            "the choices are auto, cpu, cuda, cuda:N and mps"
+        )
+    return torch.device(name)
+
+
+def is_available(name: str) -> bool:
+    kind, _, index = str(name).partition(":")
+    if kind == "cuda":
+        number = index or "0"
+        found = torch.cuda.is_available() and number.isdecimal()
+        return found and int(number) < torch.cuda.device_count()
+    if kind == "mps":
+        return index in ("", "0") and torch.backends.mps.is_available()
+    return str(name) in ("auto", "cpu")
+
+
+def network_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 for the networks on CUDA. Callers cast the outputs back to float32."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", dtype=torch.bfloat16)
+    return nullcontext()
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A copy on `device`, made without waiting for the device's queue."""
+    dtype = np.float32 if array.dtype.kind == "f" else array.dtype
+    tensor = torch.from_numpy(np.array(array, dtype, order="C"))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the generator that new layers draw from, and give the caller's back afterwards."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,46 @@
+"""Batch-level work on images that are held as bytes, (N, H, W, C)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._nn.devices import upload
+
+_TINT_CELLS = 4
+
+
+def to_unit(images: Tensor) -> Tensor:
+    """Floats in 0..1, (N, C, H, W), in the channels-last layout that the bytes already have."""
+    return images.float().mul_(1 / 255).permute(0, 3, 1, 2)
+
+
+def to_bytes(pixels: Tensor) -> Tensor:
+    return (pixels * 255).round().byte().permute(0, 2, 3, 1).contiguous()
+
+
+def augment(images: Tensor, shift: float, flip: bool, rng: np.random.Generator) -> Tensor:
+    """Move each image by up to `shift` of its side, repeating the edge, and maybe mirror it."""
+    count, side, _, channels = images.shape
+    reach = round(shift * side)
+    if not reach and not flip:
+        return images
+    offsets = rng.integers(-reach, reach + 1, (2, count, 1))
+    rows, columns = (np.arange(side) + offsets).clip(0, side - 1)
+    if flip:
+        columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
+    lines = upload((rows + side * np.arange(count)[:, None]).ravel(), images.device)
+    moved = images.reshape(count * side, -1).index_select(0, lines).view(count, side, -1)
+    values = (columns[:, :, None] * channels + np.arange(channels)).reshape(count, 1, -1)
+    return torch.gather(moved, 2, upload(values, images.device).expand_as(moved)).view_as(images)
+
+
+def tint(pixels: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    """Add smooth, random patches of colour to images that are already floats, (N, C, H, W)."""
+    if not strength:
+        return pixels
+    count, channels, side, _ = pixels.shape
+    coarse = upload(
+        rng.normal(0, strength, (count, channels, _TINT_CELLS, _TINT_CELLS)), pixels.device
+    )
+    return pixels + functional.interpolate(coarse, size=side, mode="bilinear")

@@ -1,0 +1,72 @@
+import pytest
+
+from everlearn import FileError, InputError
+from everlearn.datasets import load
+from tests.helpers import write_image
+
+
+def tree(root, *names):
+    for name in names:
+        write_image(root / name, format="PNG")
+    return root
+
+
+def listing(data, root):
+    return [file.relative_to(root).as_posix() for file in data.images]
+
+
+def test_junk_is_ignored_and_nested_images_belong_to_the_top_folder(tmp_path):
+    junk = [
+        ".DS_Store",
+        "cat/._a.jpg",
+        "__MACOSX/cat/a.jpg",
+        ".ipynb_checkpoints/a.png",
+        "notes.txt",
+    ]
+    tree(tmp_path, "cat/B.JPG", "dog/puppies/a.png", "cat/Thumbs.db", *junk)
+    (tmp_path / "empty").mkdir()
+    data = load(tmp_path)
+    assert listing(data, tmp_path) == ["cat/B.JPG", "dog/puppies/a.png"]
+    assert (data.labels.tolist(), data.ordered) == (["cat", "dog"], False)
+
+
+def test_a_flat_folder_is_a_stream_in_natural_order(tmp_path):
+    data = load(tree(tmp_path, "frame10.png", "frame2.png", "frame1.png"))
+    assert listing(data, tmp_path) == ["frame1.png", "frame2.png", "frame10.png"]
+    assert (data.labels, data.ordered) == (None, True)
+
+
+def test_links_are_followed_but_not_round_in_circles(tmp_path):
+    root = tree(tmp_path, "root/cat/a.png", "elsewhere/b.png") / "root"
+    (root / "dog").symlink_to(tmp_path / "elsewhere")
+    (root / "cat" / "up").symlink_to(tmp_path)
+    (root / "again").symlink_to(root)
+    (root / "self").symlink_to(root / "self")
+    assert listing(load(root), root) == ["cat/a.png", "dog/b.png"]
+
+
+def test_train_and_test_are_splits_not_classes(tmp_path):
+    tree(tmp_path, "train/cat/a.png", "Test/dog/b.png")
+    assert load(tmp_path).labels.tolist() == ["cat"]
+    assert load(tmp_path, "test").labels.tolist() == ["dog"]
+
+
+def test_a_missing_split_is_not_replaced_silently(tmp_path):
+    with pytest.raises(InputError, match="no test folder"):
+        load(tree(tmp_path, "train/cat/a.png"), "test")
+
+
+def test_train_can_be_a_vehicle(tmp_path):
+    assert load(tree(tmp_path, "train/a.png", "car/b.png")).labels.tolist() == ["car", "train"]
+
+
+def test_loose_images_beside_class_folders_are_ambiguous(tmp_path):
+    with pytest.raises(InputError, match=r"loose\.png"):
+        load(tree(tmp_path, "cat/a.png", "loose.png"))
+
+
+def test_nothing_to_read(tmp_path):
+    with pytest.raises(InputError, match="no images"):
+        load(tmp_path)
+    with pytest.raises(FileError, match="nor a known data set"):
+        load(tmp_path / "missing")

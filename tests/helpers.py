@@ -1,0 +1,75 @@
+"""Small streams and small models for the tests."""
+
+import numpy as np
+from PIL import Image
+
+import everlearn
+from everlearn._storage import model_file
+
+SIDE = 12
+SMALL = {
+    "varigrow": {"width": 0.25, "memory_size": 120},
+    "cudos": {"width": 0.125, "latents": 6, "map_size": 4, "spike_warmup": 4, "anneal_steps": 12},
+    "er-ace": {"backbone": "small", "memory_size": 120},
+}
+
+
+def small(method, **settings):
+    return everlearn.create(method, **{"device": "cpu", **SMALL.get(method, {}), **settings})
+
+
+def bars(count, classes=(0, 1), seed=0, side=SIDE):
+    """Noisy grey images with a bright bar whose place (0..7) is the class."""
+    rng = np.random.default_rng([seed, *classes])
+    labels = rng.choice(classes, count)
+    images = rng.integers(0, 70, (count, side, side))
+    for image, label in zip(images, labels, strict=True):
+        start = label % 4 * side // 4
+        (image if label < 4 else image.T)[start : start + side // 4] += rng.integers(110, 180)
+    return images.astype(np.uint8), labels
+
+
+def chain(*phases):
+    return tuple(np.concatenate(parts) for parts in zip(*phases, strict=True))
+
+
+def there_and_back(length=400):
+    """Two classes, two others, then the first two again."""
+    return chain(bars(length), bars(length, (4, 6)), bars(length, seed=1))
+
+
+def inverted(phase):
+    return 255 - phase[0], phase[1]
+
+
+def answers(model, images):
+    if hasattr(model, "predict_proba"):
+        return np.column_stack([model.predict_proba(images), model.novelty(images)])
+    drawn = model.sample(len(images)).reshape(len(images), -1)
+    return np.column_stack([model.transform(images), drawn])
+
+
+def content(model, folder):
+    """All that the model would save, as bytes."""
+    model.save(folder / "content.safetensors")
+    return (folder / "content.safetensors").read_bytes()
+
+
+def checksum(model, folder):
+    """Of the tensors alone, so that models with different settings can be compared."""
+    model.save(folder / "checksum.safetensors")
+    return model_file.read_header(folder / "checksum.safetensors")["checksum"]
+
+
+def write_classes(root, phase, names=None):
+    for number, (image, label) in enumerate(zip(*phase, strict=True)):
+        folder = root / str(names[label] if names else label)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.png")
+    return root
+
+
+def write_image(path, colour=(200, 30, 30), size=(10, 10), mode="RGB", **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new(mode, size, colour).save(path, **options)
+    return path

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+
+import everlearn
+from everlearn._metrics.factors import information
+from everlearn._metrics.reconstruction import squared_errors
+from everlearn._streams.splits import floor_split, shuffled_rows
+from tests.helpers import SIDE, bars, checksum, content, inverted, small
+
+A, B = bars(640)[0], inverted(bars(640, (4, 6)))[0]
+
+
+def error(model, images):
+    return squared_errors(images, model.inverse_transform(model.transform(images))).mean()
+
+
+def test_floor_colour_goes_into_an_unused_dimension():
+    red, coloured = floor_split(32)
+    model = everlearn.CUDOS(device="cpu")
+    model.partial_fit(red.images[shuffled_rows(len(red), 48_000, seed=0)])
+    used, error_before = model.active_dims_[0], error(model, red.images[::7])
+    model.partial_fit(coloured.images[shuffled_rows(len(coloured), 32_000, seed=0)])
+
+    assert model.n_contexts_ == 2
+    codes = model.transform(coloured.images[::11])
+    floor = information(codes, coloured.factors[::11])[:, 0]
+    assert floor.argmax() in set(model.active_dims_[1]) - set(used)
+    assert floor.max() > 2 * floor[used].max()
+    assert len(set(used) & set(model.active_dims_[1])) >= len(used) - 1
+    assert error(model, red.images[::7]) < 1.5 * error_before
+    unused = sorted(set(range(15)).difference(*model.active_dims_))
+    assert unused
+    assert not codes[:, unused].any()
+
+
+def test_replay_keeps_the_first_context():
+    old = A[..., None]
+    errors = []
+    for weights in ({}, {"replay_weight": 0, "reuse_weight": 0, "disentangle_weight": 0}):
+        model = small("cudos", learning_rate=3e-3, **weights)
+        errors.append(error(model.partial_fit(A, epochs=15).partial_fit(B, epochs=15), old))
+    assert errors[0] < 0.5 * errors[1]
+
+
+def test_shapes_and_types():
+    model = small("cudos").partial_fit(A)
+    codes = model.transform(A[:5])
+    assert (codes.shape, codes.dtype) == ((5, 6), np.float32)
+    for pictures in (model.inverse_transform(codes), model.sample(5)):
+        assert (pictures.shape, pictures.dtype) == ((5, SIDE, SIDE, 1), np.uint8)
+    assert model.sample(0).shape == (0, SIDE, SIDE, 1)
+    assert not np.array_equal(model.sample(5), model.sample(5, seed=1))
+
+
+@pytest.mark.parametrize("backbone", ["dense", "conv", "table5"])
+def test_every_backbone_takes_an_odd_size(backbone):
+    model = small("cudos", backbone=backbone, image_size=21, channels=3).partial_fit(A[:64])
+    assert model.sample(2).shape == (2, 21, 21, 3)
+
+
+def test_the_paper_preset_has_the_layers_of_table_5():
+    model = everlearn.CUDOS(preset="paper", channels=3).partial_fit(A[:1])
+    shapes = [(*p.shape,) for p in model._model.networks.parameters() if p.ndim > 1]
+    assert shapes == [
+        *[(32, 3, 4, 4), (64, 32, 4, 4), (128, 64, 4, 4), (256, 128, 4, 4)],
+        *[(1024, 4096), (1024, 1024), (30, 1024), (1024, 15), (4096, 1024)],
+        *[(256, 128, 4, 4), (128, 64, 4, 4), (64, 32, 4, 4), (32, 3, 4, 4)],
+    ]
+
+
+def test_end_task_gives_the_boundary(tmp_path):
+    model = small("cudos", detect_contexts=False).end_task().partial_fit(A).partial_fit(B)
+    assert model.end_task().end_task().n_contexts_ == 1
+    model.save(tmp_path / "model")
+    model = everlearn.load(tmp_path / "model").partial_fit(B[:10]).flush()
+    (event,) = model.events_
+    assert (event.kind, event.start, event.causes[-1]) == ("new_context", 1280, "end_task")
+    assert len(model.active_dims_) == 2
+
+
+def test_a_given_boundary_can_lead_back():
+    model = small("cudos").partial_fit(A).end_task().partial_fit(B).end_task().partial_fit(A)
+    assert [event.kind for event in model.events_] == ["new_context", "return"]
+
+
+def test_resuming_across_a_timed_snapshot_equals_one_run(tmp_path):
+    whole = small("cudos", snapshot_every=3).partial_fit(A)
+    model = small("cudos", snapshot_every=3)
+    for batch in np.split(A, 10):
+        model.partial_fit(batch).save(tmp_path / "model")
+        model = everlearn.load(tmp_path / "model")
+    assert whole._snapshot_step == 9
+    assert content(model, tmp_path) == content(whole, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        {"spike_and_slab": False},
+        {"self_organising": False},
+        {"shared_mask": False},
+        {"detect_contexts": False},
+        *({name: 0} for name in ("replay_weight", "reuse_weight", "disentangle_weight", "beta")),
+        *({name: 0} for name in ("sparsity", "spike_warmup", "input_noise", "reuse_after_warmup")),
+    ],
+    ids=lambda switch: next(iter(switch)),
+)
+def test_every_ingredient_switches_off_and_none_is_dead(switch, tmp_path):
+    plain, switched = (small("cudos", **s).partial_fit(A).partial_fit(B) for s in ({}, switch))
+    assert not np.array_equal(plain.transform(A), switched.transform(A))
+    switched.save(tmp_path / "model")
+    assert checksum(everlearn.load(tmp_path / "model"), tmp_path) == checksum(switched, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.inverse_transform(np.zeros((2, 5))), r"\(N, 6\)"),
+        (lambda model: model.inverse_transform(np.full((2, 6), np.inf)), "infinite"),
+        (lambda model: model.inverse_transform("codes"), "numbers"),
+        (lambda model: model.sample(-1), "at least 0"),
+        (lambda model: model.sample(1, context=1), r"0\.\.0"),
+    ],
+)
+def test_bad_questions_are_refused(call, message):
+    with pytest.raises(everlearn.InputError, match=message):
+        call(small("cudos").partial_fit(A[:64]))

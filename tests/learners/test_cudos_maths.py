@@ -1,0 +1,104 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Normal
+
+from everlearn._data.decode import Shape
+from everlearn._learners.cudos import objective
+from everlearn._learners.cudos.model import Model
+from everlearn._learners.cudos.settings import CudosSettings
+from everlearn._learners.cudos.som import SelfOrganisingMap, neighbourhood_width
+from everlearn._learners.cudos.spike_slab import Draw, SpikeSlab
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def some(rows):
+    return SpikeSlab(
+        torch.randn(rows, 3), 0.5 * torch.randn(rows, 3), 0.1 + 0.8 * torch.rand(rows, 3)
+    )
+
+
+def log_density(draw, p):
+    """Eq. 1, written out one dimension at a time."""
+    slab = Normal(p.mean, (0.5 * p.log_variance).exp()).log_prob(draw.slab)
+    return torch.where(draw.gate > 0, p.spike.log() + slab, (1 - p.spike).log()).sum(-1)
+
+
+def exact_draws(p, count):
+    return Draw((torch.rand(count, 3) < p.spike).float(), p.slab(torch.randn(count, 3)))
+
+
+def test_the_matrix_product_gives_the_log_density():
+    nodes, draw = some(4), exact_draws(some(1), 10)
+    expected = torch.stack([log_density(draw, nodes.rows(slice(k, k + 1))) for k in range(4)], 1)
+    torch.testing.assert_close(draw.statistics() @ nodes.natural_parameters().T, expected)
+
+
+def test_the_closed_form_kl_matches_sampling():
+    q, p = some(1), some(1)
+    draw = exact_draws(q, 400_000)
+    sampled = (log_density(draw, q) - log_density(draw, p)).mean().item()
+    assert q.kl_to_each(p.natural_parameters()).item() == pytest.approx(sampled, rel=0.02)
+    assert q.kl_to_each(q.natural_parameters()).item() == pytest.approx(0, abs=1e-5)
+
+
+def test_soft_gates_open_as_often_as_the_spike_says():
+    q = some(1)
+    gates = q.draw(torch.randn(100_000, 3), torch.rand(100_000, 3)).gate
+    torch.testing.assert_close(gates.mean(0, keepdim=True), q.spike, atol=0.01, rtol=0)
+
+
+def test_the_third_elbo_term_runs_from_zero_to_log_k():
+    settings = CudosSettings(latents=1, map_size=2, beta=1, width=0.1)
+    model, one = Model(settings, Shape(8, 1)), torch.ones(1, 1)
+    posterior, draw = SpikeSlab(0 * one, 0 * one, 0.9 * one[0]), Draw(one, 0 * one)
+    model.map.moments[:] = torch.tensor([1.0, 0.0, 1.0])
+    assert objective.prior_terms(model, posterior, draw, settings)["node_kl"].abs() < 1e-6
+    model.map.moments[1:] = torch.tensor([1.0, 30.0, 900.0])
+    node_kl = objective.prior_terms(model, posterior, draw, settings)["node_kl"]
+    assert node_kl.item() == pytest.approx(math.log(4), abs=1e-3)
+
+
+def test_the_mask_is_equation_7():
+    new, old = torch.tensor([1.0, 1.0, 0.2]), torch.tensor([[1.0, 0.5, 1.0]])
+    expected = torch.tensor([[5.0, 0.0, -3.0]]).sigmoid()
+    torch.testing.assert_close(objective.shared_mask(new, old, CudosSettings()), expected)
+
+
+def test_the_combined_code_is_equation_9():
+    node = SpikeSlab(
+        torch.tensor([[1.0, 2, 3]]), torch.zeros(1, 3), torch.tensor([[0.9, 0.9, 0.1]])
+    )
+    draw = Draw(torch.ones(1, 3), torch.tensor([[7.0, 8, 9]]))
+    combined = objective.combine(node, draw, torch.tensor([[1.0, 0, 0]]), torch.zeros(1, 3))
+    assert combined.tolist() == [[7, 2, 0]]
+
+
+def test_the_neighbourhood_anneals():
+    widths = [neighbourhood_width(20, step, 2000) for step in (0, 750, 1375, 2000, 9000)]
+    assert widths == pytest.approx([5, 5, 2.525, 0.05, 0.05])
+
+
+def test_the_map_finds_clusters_and_orders_its_nodes():
+    som = SelfOrganisingMap(8, 3, np.random.default_rng(0))
+    centres = torch.tensor([[-2.0, -2, 0], [-2, 2, 0], [2, -2, 0], [2, 2, 0]])
+
+    def codes(count):
+        slab = centres[torch.randint(4, (count,))] + 0.3 * torch.randn(count, 3)
+        return Draw(torch.tensor([1.0, 1, 0]).expand(count, 3), slab)
+
+    for step in range(600):
+        som.update(codes(64), neighbourhood_width(8, step, 500))
+    likelihood = (som.log_densities(codes(2000)).logsumexp(1) - math.log(64)).mean()
+    assert likelihood > -3.5  # one Gaussian scores -4.2, and the true mixture -1.8
+    nodes = som.nodes()
+    assert nodes.spike[:, :2].min() > 0.9 > 0.1 > nodes.spike[:, 2].max()
+    grid = nodes.mean.view(8, 8, 3)
+    neighbours, opposites = ((grid - grid.roll(n, 0)).norm(dim=2).mean() for n in (1, 4))
+    assert neighbours < 0.5 * opposites

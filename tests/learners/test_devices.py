@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import torch
+
+import everlearn
+from everlearn._core.block import Block
+from everlearn._learners import base
+from everlearn._nn import devices
+from tests.helpers import answers, bars, small, there_and_back
+
+every_method = pytest.mark.parametrize("method", everlearn.methods())
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_gpu = pytest.mark.skipif(devices.resolve_device("auto").type == "cpu", reason="needs a GPU")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "expected"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
+)
+def test_auto_prefers_cuda_then_mps(monkeypatch, cuda, mps, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert devices.resolve_device("auto").type == expected
+
+
+@every_method
+def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
+    """Meta tensors have no values: any read-back fails, as does mixing in a CPU tensor."""
+    monkeypatch.setattr(base, "resolve_device", lambda _: torch.device("meta"))
+    for optimiser in (torch.optim.Adam, torch.optim.AdamW):  # no fused kernel for meta tensors
+        monkeypatch.setattr(optimiser, "step", lambda _: None)
+    images, labels = bars(128)
+    model = small(method, **({"snapshot_every": 1} if method == "cudos" else {}))
+    model._start(base.Shape(images.shape[1], 1))
+    model._learn([Block(images[..., None], labels)])
+    assert model._steps >= 2
+    assert model._worst_loss.is_meta
+
+
+@every_method
+def test_networks_in_bfloat16_leave_the_rest_in_float32(method, monkeypatch):
+    """The CUDA path's casts, run through the CPU's autocast."""
+    for module in ("convnet", "autoencoder"):
+        name = f"everlearn._nn.{module}.network_precision"
+        monkeypatch.setattr(name, lambda _: torch.autocast("cpu", torch.bfloat16))
+    images, labels = there_and_back()
+    model = small(method).partial_fit(images[:700], labels[:700])
+    assert model._worst_loss.dtype == torch.float32
+    assert answers(model, images[:4]).dtype == np.float32
+
+
+@every_method
+def test_a_model_saved_for_a_missing_device_still_loads(method, tmp_path):
+    model = small(method).partial_fit(*bars(64))
+    model._settings = model._settings.model_copy(update={"device": "cuda:99"})
+    model.save(tmp_path / "model")
+    assert everlearn.load(tmp_path / "model").partial_fit(*bars(64)).n_seen_ == 128
+
+
+@needs_gpu
+@every_method
+def test_a_model_moves_between_devices(method, tmp_path):
+    images, labels = there_and_back(1536)
+    model = small(method, device="auto").partial_fit(images[:3000], labels[:3000])
+    for device in ("cpu", "auto"):
+        model.save(tmp_path / "model")
+        before, model = model, everlearn.load(tmp_path / "model", device=device)
+        if hasattr(model, "predict"):
+            assert (model.predict(images) == before.predict(images)).mean() > 0.95
+        else:
+            np.testing.assert_allclose(model.transform(images), before.transform(images), atol=0.2)
+        model.partial_fit(images[3000:], labels[3000:]).flush()
+
+
+@needs_cuda
+@every_method
+def test_a_step_does_not_wait_for_cuda(method):
+    images, labels = there_and_back(1536)
+    model = small(method, device="cuda").partial_fit(images, labels)
+    steps = model._steps
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        model._learn([Block(images[:128, ..., None], np.zeros(128, np.int64))])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert model._steps > steps

@@ -1,0 +1,54 @@
+"""Short forms of the results in docs/results.md."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import everlearn
+from everlearn._metrics.reconstruction import squared_errors
+from everlearn._streams.splits import class_split
+
+
+@pytest.mark.parametrize(("name", "target"), [("mnist", 0.95), ("fashion-mnist", 0.82)])
+def test_split_accuracy_from_a_quarter_of_the_stream(real, name, target):
+    model, test = everlearn.VariGrow(), real(name, "test")
+    for phase in class_split(real(name).select(slice(15_000)), range(10), steps=5):
+        model.partial_fit(phase.images, phase.labels)
+    assert model.flush().n_contexts_ == 5
+    assert (model.predict(test.images) == test.labels).mean() >= target
+
+
+@pytest.mark.parametrize("change", [np.invert, lambda images: np.rot90(images, axes=(1, 2))])
+def test_a_shift_with_the_same_labels_gives_two_experts(real, change):
+    data = real("mnist").select(slice(4500))
+    images = data.images.copy()
+    images[1500:3000] = change(images[1500:3000])
+    model = everlearn.VariGrow().partial_fit(images, data.labels).flush()
+    assert [event.kind for event in model.events_] == ["new_context", "return"]
+
+
+def test_mnist_in_its_published_order_is_one_context(real):
+    data = real("mnist").select(slice(8000))
+    assert everlearn.VariGrow().partial_fit(data.images, data.labels).flush().n_contexts_ == 1
+
+
+def test_cudos_still_draws_clothes_after_digits(real):
+    clothes, digits = real("fashion-mnist").images[:20_000], real("mnist").images[:20_000]
+    model = everlearn.CUDOS().partial_fit(clothes)
+
+    def error():
+        drawn = model.inverse_transform(model.transform(clothes[:1000]))
+        return squared_errors(clothes[:1000], drawn).mean()
+
+    before = error()
+    assert model.partial_fit(digits).n_contexts_ == 2
+    assert error() < 1.3 * before
+    examples = np.concatenate([digits[:1000], clothes[:1000]]).reshape(2000, -1) / 255
+    is_clothing = LogisticRegression(max_iter=500).fit(examples, np.arange(2000) >= 1000)
+    assert is_clothing.predict(model.sample(200, context=0).reshape(200, -1) / 255).mean() > 0.9
+
+
+def test_cifar100_reads_in_its_published_layout(real):
+    data = real("cifar100", "test")
+    assert data.images.shape == (10_000, 32, 32, 3)
+    assert np.bincount(data.labels).tolist() == [100] * 100

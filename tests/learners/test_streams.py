@@ -1,0 +1,77 @@
+"""The learners that look for changes, on streams whose changes are known."""
+
+import numpy as np
+import pytest
+
+from tests.helpers import answers, bars, chain, inverted, small
+
+pytestmark = pytest.mark.parametrize("method", ["varigrow", "cudos"])
+
+A, A_AGAIN, B = bars(600), bars(600, seed=1), inverted(bars(600, seed=2))
+
+
+def changes(model):
+    return [(event.kind, event.context) for event in model.events_]
+
+
+def test_no_change(method):
+    model = small(method).partial_fit(*bars(3000)).flush()
+    assert (model.n_contexts_, model.events_) == (1, [])
+
+
+def test_one_change_with_the_same_labels(method):
+    model = small(method).partial_fit(*chain(A, B))
+    (event,) = model.events_
+    assert (event.kind, event.context, model.n_contexts_) == ("new_context", 1, 2)
+    assert abs(event.start - 600) < 64
+    assert 600 < event.sample < 900
+    assert event.score > event.threshold
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": 10}, {"check_every": 2, "patience": 2}])
+def test_a_return(method, settings):
+    model = small(method, **settings).partial_fit(*chain(A, B, A_AGAIN, B))
+    assert changes(model) == [("new_context", 1), ("return", 0), ("return", 1)]
+    assert model.n_contexts_ == 2
+
+
+@pytest.mark.parametrize("strays", [1, 50])
+def test_stray_images_are_no_change(method, strays):
+    odd = B[0][:strays], np.full(strays, 7)
+    assert small(method).partial_fit(*chain(A, odd, A_AGAIN)).flush().events_ == []
+
+
+def test_a_stray_image_at_the_very_end_is_no_change(method):
+    model = small(method).partial_fit(*A).flush()
+    assert model.partial_fit(B[0][:1], [7]).flush().events_ == []
+
+
+def test_flush_decides_on_the_evidence_so_far(method):
+    model = small(method).partial_fit(*A).flush().partial_fit(B[0][:100], B[1][:100])
+    assert model.events_ == []
+    assert changes(model.flush()) == [("new_context", 1)]
+
+
+def test_a_gradual_change_grows_once(method):
+    images, labels = bars(3000)
+    switched = np.random.default_rng(0).random(3000) < np.linspace(-1, 2, 3000)
+    images[switched] = 255 - images[switched]
+    assert changes(small(method).partial_fit(images, labels)) == [("new_context", 1)]
+
+
+def test_doubtful_images_do_not_touch_the_old_context(method):
+    model = small(method).partial_fit(*A).flush()
+    steps = model._steps
+    model.partial_fit(B[0][:128], B[1][:128])
+    assert model._steps == steps
+    model.partial_fit(B[0][128:192], B[1][128:192])
+    assert model._steps == steps + 192 // model.settings["batch_size"]
+
+
+def test_growth_stops_at_the_limit_and_learning_goes_on(method):
+    model = small(method, max_contexts=2).partial_fit(*chain(A, B, bars(600, (4, 6))))
+    assert changes(model) == [("new_context", 1), ("max_contexts", 1)]
+    before = answers(model, A[0][:8])
+    model.partial_fit(*bars(600, (4, 6), seed=1))
+    assert (model.n_contexts_, len(model.events_)) == (2, 2)
+    assert not np.array_equal(answers(model, A[0][:8]), before)

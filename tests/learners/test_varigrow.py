@@ -1,0 +1,124 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from everlearn._learners.varigrow.discriminant import fit_discriminant
+from everlearn._learners.varigrow.gates import Gates
+from everlearn._learners.varigrow.mixture import free_energy, log_mixing
+from tests.helpers import bars, chain, checksum, inverted, small, there_and_back
+
+
+def test_free_energy_has_its_known_value():
+    logits = torch.tensor([[0.0, 2 * math.log(3)]])
+    assert free_energy(logits, 1).item() == pytest.approx(-math.log(10))
+    assert free_energy(logits, 2).item() == pytest.approx(-2 * math.log(4))
+
+
+@settings(deadline=None)
+@given(
+    st.lists(st.floats(-50, 50), min_size=1, max_size=8), st.floats(1e-3, 1e3), st.integers(1, 30)
+)
+def test_the_mixing_distribution_sums_to_one(energies, alpha, future):
+    shares = log_mixing(torch.tensor(energies), alpha, future).exp()
+    assert len(shares) == len(energies) + future
+    assert shares.sum().item() == pytest.approx(1, abs=1e-5)
+
+
+def test_the_tail_halves():
+    shares = log_mixing(torch.tensor([0.0, -math.log(3)]), alpha=4, future=4).exp()
+    torch.testing.assert_close(shares, torch.tensor([1, 3, 2, 1, 0.5, 0.5]) / 8)
+
+
+def test_a_gate_opens_with_probability_sigmoid_phi():
+    gates = Gates([20_000], [1])
+    gates.phi.data.fill_(1.0)
+    (mask,) = gates.sample(np.random.default_rng(0))
+    assert set(mask.tolist()) == {0.0, 1.0}
+    assert mask.mean().item() == pytest.approx(1 / (1 + math.exp(-1)), abs=0.01)
+    mask.sum().backward()
+    assert (gates.phi.grad > 0).all()
+
+
+def test_gates_keep_their_floor_and_stop_paying_there():
+    gates = Gates([4, 4], [2, 2])
+    gates.phi.data.copy_(torch.tensor([-9, -7, -8, -6, 9, 9, 9, -9]))
+    assert [mask.tolist() for mask in gates.most_probable()] == [[0, 1, 0, 1], [1, 1, 1, 0]]
+    assert gates.cost().item() == pytest.approx((2 + 3) / 8, abs=1e-3)
+
+
+def test_the_discriminant_separates_classes_and_knows_its_limits():
+    generator = torch.Generator().manual_seed(0)
+    targets = torch.arange(4000) % 2
+    features = torch.randn(4000, 20, generator=generator)
+    features[:, 0] += 2 * targets  # the best possible accuracy is Phi(1) = 0.841
+    confidence, guesses = fit_discriminant(features, targets, 2).logits(features).softmax(1).max(1)
+    assert (guesses == targets).float().mean().item() == pytest.approx(0.841, abs=0.02)
+    assert confidence.mean().item() == pytest.approx(0.841, abs=0.03)
+
+
+def test_a_left_expert_is_pruned_and_then_frozen():
+    model = small("varigrow", sparsity=5).partial_fit(*bars(2048))
+    expert, pixels = model._experts[0], model._pixels(bars(20)[0][..., None])
+    masked, size = expert.features(pixels), sum(p.numel() for p in expert.network.parameters())
+    kept = expert.masks[-1].bool()
+    model.partial_fit(*bars(640, (4, 6)))
+    assert sum(p.numel() for p in expert.network.parameters()) < 0.5 * size
+    torch.testing.assert_close(expert.features(pixels), masked[:, kept])
+    assert model._experts[1].network.plan == model._plan
+
+
+def test_a_pruned_expert_learns_again_when_its_data_returns():
+    model = small("varigrow", sparsity=5).partial_fit(*chain(bars(2048), bars(640, (4, 6))))
+    before = model._experts[0].network.head_weight.clone()
+    model.partial_fit(*bars(640, seed=1))
+    assert model.events_[-1].kind == "return"
+    assert not torch.equal(model._experts[0].network.head_weight[: len(before)], before)
+
+
+def test_new_labels_alone_are_evidence():
+    images, labels = bars(1200)
+    (event,) = small("varigrow").partial_fit(images, labels + 2 * (np.arange(1200) > 600)).events_
+    assert "labels" in event.causes
+
+
+def test_a_rare_new_class_is_learned_without_growth():
+    images, labels = bars(1500)
+    images[700::20], labels[700::20] = bars(40, (5,))
+    model = small("varigrow").partial_fit(images, labels).flush()
+    assert model.n_contexts_ == 1
+    assert (model.predict(bars(50, (5,), seed=1)[0]) == 5).mean() > 0.9
+
+
+def test_a_huge_alpha_prefers_a_new_expert_to_an_old_one():
+    assert small("varigrow", alpha=1e6).partial_fit(*there_and_back()).n_contexts_ == 3
+
+
+def test_novelty_ranks_strangers_above_every_known_context():
+    model = small("varigrow").partial_fit(*chain(bars(640), bars(640, (4, 6))))
+    known = model.novelty(bars(100, (0, 1, 4, 6), seed=5)[0])
+    for strangers in (bars(100, (3, 7))[0], inverted(bars(100))[0]):
+        scores = np.concatenate([known, model.novelty(strangers)])
+        assert roc_auc_score(np.arange(200) >= 100, scores) > 0.95
+
+
+@pytest.mark.parametrize(
+    "choice", [{"prediction": "mixture"}, {"memory_size": 0}, {"memory_size": 3}]
+)
+def test_the_mixture_predicts_with_no_task_id(choice):
+    model = small("varigrow", **choice).partial_fit(*chain(bars(640), bars(640, (4, 6))))
+    images, labels = bars(200, (0, 1, 4, 6), seed=9)
+    assert (model.predict(images) == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [{"sparsity": 0}, {"replay_ratio": 0}, {"shift": 0}, {"flip": True}, {"weight_decay": 0}],
+)
+def test_no_ingredient_is_dead(switch, tmp_path):
+    plain, switched = (small("varigrow", **s).partial_fit(*bars(200)) for s in ({}, switch))
+    assert checksum(plain, tmp_path) != checksum(switched, tmp_path)

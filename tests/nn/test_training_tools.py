@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+import torch
+
+from everlearn._nn.muon import orthogonalise
+from everlearn._nn.pixels import augment
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_orthogonalising_evens_out_singular_values_and_keeps_the_directions(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    result = orthogonalise(left @ torch.diag(torch.logspace(0, 1.2, 8)) @ right)
+    inner = left.T @ result @ right.T
+    torch.testing.assert_close(inner, torch.diag(inner.diagonal()), atol=1e-4, rtol=0)
+    assert 0.6 < inner.diagonal().min() < inner.diagonal().max() < 1.3
+
+
+def test_augmenting_reaches_every_shift_and_mirror_and_nothing_else():
+    images = torch.zeros(600, 8, 8, 3, dtype=torch.uint8)
+    images[:, 2, 1] = torch.tensor([1, 2, 3], dtype=torch.uint8)
+    moved = augment(images, shift=1 / 8, flip=True, rng=np.random.default_rng(0))
+    places = {(row, column) for _, row, column in moved[..., 0].nonzero().tolist()}
+    assert places == {(row, column) for row in (1, 2, 3) for column in (0, 1, 2, 5, 6, 7)}
+    assert (moved[moved[..., 0] > 0] == torch.tensor([1, 2, 3])).all()

@@ -1,0 +1,72 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import everlearn
+from tests.helpers import answers, bars, small
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+@pytest.fixture
+def path(tmp_path):
+    small("varigrow").partial_fit(*bars(100)).save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def rewrite(path, change):
+    with safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["everlearn"])
+    change(header)
+    save_file(load_file(path), path, {"everlearn": json.dumps(header)})
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[-100] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "cut short": lambda path: path.write_bytes(path.read_bytes()[:5000]),
+    "not an Everlearn model": lambda path: path.write_bytes(pickle.dumps(list(range(99)))),
+    "damaged or": lambda path: path.write_bytes(b""),
+    "another program": lambda path: save_file({"weight": np.zeros(3)}, path),
+    "upgrade Everlearn": lambda path: rewrite(path, lambda h: h.update(format_version=99)),
+    "which this version lacks": lambda path: rewrite(path, lambda h: h.update(method="later")),
+    "lacks n_seen": lambda path: rewrite(path, lambda h: h.pop("n_seen")),
+    "do not fit its header": lambda path: rewrite(path, lambda h: h["state"].pop("memory")),
+    "checksum": flip_a_bit,
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_file_is_refused_by_name(path, message):
+    DAMAGE[message](path)
+    with pytest.raises(everlearn.ModelFileError, match=message) as refusal:
+        everlearn.load(path)
+    assert str(path) in str(refusal.value)
+
+
+def test_a_missing_file_is_an_os_error(tmp_path):
+    with pytest.raises(OSError, match="No such file") as refusal:
+        everlearn.load(tmp_path / "nothing")
+    assert isinstance(refusal.value, everlearn.EverlearnError)
+
+
+@pytest.mark.parametrize(
+    "saved", sorted(FIXTURES.glob("format-*/*.safetensors")), ids=lambda p: p.stem
+)
+def test_files_of_every_released_format_open_whole(saved):
+    """These files are never rewritten. A new format gets a new folder, and a migration."""
+    model, expected = everlearn.load(saved, device="cpu"), np.load(saved.with_suffix(".npz"))
+    given = answers(model, expected["probe"])
+    slack = np.where(expected["answers"] > 1, 1.01, 1e-2)  # drawn bytes may round the other way
+    assert (np.abs(given - expected["answers"]) <= slack).all()
+    model.partial_fit(expected["images"], expected["labels"]).flush()
+    assert [event.kind for event in model.events_] == expected["events"].tolist()
