@@ -99,6 +99,7 @@ def test_resuming_across_a_timed_snapshot_equals_one_run(tmp_path):
         {"spike_and_slab": False},
         {"self_organising": False},
         {"shared_mask": False},
+        {"muon": False},
         {"detect_contexts": False},
         *({name: 0} for name in ("replay_weight", "reuse_weight", "disentangle_weight", "beta")),
         *({name: 0} for name in ("sparsity", "spike_warmup", "input_noise", "reuse_after_warmup")),

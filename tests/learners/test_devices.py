@@ -5,7 +5,7 @@ import torch
 import everlearn
 from everlearn._core.block import Block
 from everlearn._learners import base
-from everlearn._nn import devices
+from everlearn._nn import devices, optimiser
 from tests.helpers import answers, bars, small, there_and_back
 
 every_method = pytest.mark.parametrize("method", everlearn.methods())
@@ -27,8 +27,7 @@ def test_auto_prefers_cuda_then_mps(monkeypatch, cuda, mps, expected):
 def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
     """Meta tensors have no values: any read-back fails, as does mixing in a CPU tensor."""
     monkeypatch.setattr(base, "resolve_device", lambda _: torch.device("meta"))
-    for optimiser in (torch.optim.Adam, torch.optim.AdamW):  # no fused kernel for meta tensors
-        monkeypatch.setattr(optimiser, "step", lambda _: None)
+    monkeypatch.setattr(optimiser, "adam", lambda *_, **__: None)  # it has no kernel for them
     images, labels = bars(128)
     model = small(method, **({"snapshot_every": 1} if method == "cudos" else {}))
     model._start(base.Shape(images.shape[1], 1))

@@ -18,7 +18,7 @@ from everlearn._nn.architectures import BackboneName, architecture
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_unit
-from everlearn._nn.state import restore_module
+from everlearn._nn.state import module_state, restore_module
 
 
 class ErAceSettings(Settings):
@@ -81,7 +81,7 @@ class ErAce(Classifier[ErAceSettings]):
         return [self._network]
 
     def _method_state(self) -> State:
-        return {"network": dict(self._network.state_dict()), "memory": self._memory.state()}
+        return {"network": module_state(self._network), "memory": self._memory.state()}
 
     def _restore_method(self, state: State) -> None:
         self._network.add_classes(len(state["network"]["head_bias"]))

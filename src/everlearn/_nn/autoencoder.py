@@ -93,12 +93,19 @@ class Autoencoder(nn.Module):
             self.register_buffer("centre", torch.full((1, channels, side, side), 0.5))
         self.to(dtype=torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    def hidden_weights(self) -> set[Tensor]:
+        """The dense matrices that lead from one hidden layer to another."""
+        stacks = (
+            [p for p in part.parameters() if p.ndim == 2] for part in (self.to_code, self.from_code)
+        )
+        return {weight for stack in stacks for weight in stack[1:-1]}
+
     def centre_on(self, pixels: Tensor) -> None:
         self.centre.copy_(pixels.mean(0, keepdim=True))
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of each image's code."""
-        maps = (pixels - self.centre).mul_(2)
+        maps = torch.add(-2 * self.centre, pixels, alpha=2)
         if self._padding:
             maps = functional.pad(maps, (0, self._padding, 0, self._padding))
         with network_precision(pixels.device):

@@ -1,5 +1,7 @@
 """Batch-level work on images that are held as bytes, (N, H, W, C)."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -40,7 +42,16 @@ def tint(pixels: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     if not strength:
         return pixels
     count, channels, side, _ = pixels.shape
-    coarse = upload(
-        rng.normal(0, strength, (count, channels, _TINT_CELLS, _TINT_CELLS)), pixels.device
-    )
-    return pixels + functional.interpolate(coarse, size=side, mode="bilinear")
+    coarse = upload(rng.normal(0, strength, (count, channels * _TINT_CELLS**2)), pixels.device)
+    flat = pixels.permute(0, 2, 3, 1).flatten(1)
+    tinted = torch.addmm(flat, coarse, _tint_patches(side, channels, pixels.device))
+    return tinted.view(count, side, side, channels).permute(0, 3, 1, 2)
+
+
+@lru_cache(maxsize=4)
+def _tint_patches(side: int, channels: int, device: torch.device) -> Tensor:
+    """Bilinear enlargement as a matrix, which is several times faster to apply."""
+    cells = torch.eye(channels * _TINT_CELLS**2, dtype=torch.float32, device=device)
+    cells = cells.view(-1, channels, _TINT_CELLS, _TINT_CELLS)
+    patches: Tensor = functional.interpolate(cells, size=side, mode="bilinear")
+    return patches.permute(0, 2, 3, 1).flatten(1)

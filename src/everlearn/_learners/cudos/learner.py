@@ -22,10 +22,12 @@ from everlearn._learners.cudos.objective import evaluate
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.cudos.som import neighbourhood_width
 from everlearn._nn.devices import upload
+from everlearn._nn.optimiser import Optimiser, Rule
 from everlearn._nn.pixels import to_bytes
-from everlearn._nn.state import optimiser_state, restore_module, restore_optimiser
+from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
+_MUON_RATE_FACTOR = 30  # its steps have unit spectral norm, so they are small for each weight
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
@@ -118,16 +120,16 @@ class CUDOS(Learner[CudosSettings]):
         self._connect({})
 
     def _connect(self, moments: State) -> None:
-        groups: list[dict[str, Any]] = [
-            {"params": self._model.networks.parameters()},
-            {"params": self._model.spike_logits.parameters(), "lr": _SPIKE_LEARNING_RATE},
+        rate, parameters = self._settings.learning_rate, dict(self._model.named_parameters())
+        spikes = {n: parameters.pop(n) for n in [*parameters] if n.startswith("spike_logits")}
+        hidden = self._model.networks.hidden_weights() if self._settings.muon else set()
+        matrices = {n: parameters.pop(n) for n in [*parameters] if parameters[n] in hidden}
+        groups = [
+            (Rule(rate), parameters),
+            (Rule(_MUON_RATE_FACTOR * rate, muon=True), matrices),
+            (Rule(_SPIKE_LEARNING_RATE), spikes),
         ]
-        rate = self._settings.learning_rate
-        self._optimiser = torch.optim.Adam(groups, rate, betas=(0.9, 0.99), fused=True)
-        restore_optimiser(self._optimiser, dict(self._model.named_parameters()), moments)
-
-    def _moments(self) -> State:
-        return optimiser_state(self._optimiser, dict(self._model.named_parameters()))
+        self._optimiser = Optimiser(groups, moments)
 
     # Contexts
 
@@ -151,7 +153,7 @@ class CUDOS(Learner[CudosSettings]):
             self._take_snapshot()
             if event.context == self._model.contexts:
                 self._model.add_context(parent=leaving)
-                self._connect(self._moments())
+                self._connect(self._optimiser.state)
                 self._context_step = self._steps
         self._learn(verdict.blocks)
 
@@ -186,7 +188,6 @@ class CUDOS(Learner[CudosSettings]):
         if warming_up:
             model.spike_logits[context].grad = None
         self._optimiser.step()
-        self._optimiser.zero_grad()
         model.spike_logits[context].detach().clamp_(-SPIKE_LOGIT_LIMIT, SPIKE_LOGIT_LIMIT)
 
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
@@ -201,9 +202,9 @@ class CUDOS(Learner[CudosSettings]):
 
     def _method_state(self) -> State:
         return {
-            "model": dict(self._model.state_dict()),
-            "snapshot": self._snapshot and dict(self._snapshot.state_dict()),
-            "optimiser": self._moments(),
+            "model": module_state(self._model),
+            "snapshot": self._snapshot and module_state(self._snapshot),
+            "optimiser": self._optimiser.state,
             "tracker": self._tracker.state(),
             "snapshot_step": self._snapshot_step,
             "context_step": self._context_step,

@@ -82,7 +82,7 @@ def prior_terms(
     model: Model, posterior: SpikeSlab, draw: Draw, settings: CudosSettings
 ) -> dict[str, Tensor]:
     """The second and third terms of Eq. 3, and the pull that keeps spikes sparse."""
-    nodes = model.map.nodes().natural_parameters()
+    nodes = model.map.natural_parameters()
     log_shares = (draw.statistics() @ nodes.T).log_softmax(1)  # Eq. 2, with a uniform p(w)
     shares = log_shares.clamp(min=-40).exp()  # denormal numbers are slow
     terms = {

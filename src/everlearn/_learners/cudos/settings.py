@@ -14,6 +14,7 @@ class CudosSettings(TrackerSettings):
         "backbone": "table5",
         "image_size": 64,
         "learning_rate": 5e-4,
+        "muon": False,
         "beta": 1.0,
         "map_size": 20,
         "anneal_steps": 2000,
@@ -27,6 +28,8 @@ class CudosSettings(TrackerSettings):
     }
 
     batch_size: int = Field(default=64, ge=1, le=65_536)
+    learning_rate: float = Field(default=2e-3, gt=0)
+    muon: bool = True
     max_contexts: int = Field(default=10, ge=1)
     backbone: AutoencoderName = "dense"
     width: float = Field(default=1.0, gt=0, le=8)

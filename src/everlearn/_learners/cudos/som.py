@@ -39,8 +39,23 @@ class SelfOrganisingMap(nn.Module):
         gaps = np.abs(np.arange(side) - np.arange(side)[:, None])
         ring = upload(np.minimum(gaps, side - gaps) ** 2.0, cpu)
         self.register_buffer("_ring_distances", ring, persistent=False)
+        self._derived: tuple[Tensor, SpikeSlab, Tensor] | None = None
 
     def nodes(self) -> SpikeSlab:
+        return self._derive()[1]
+
+    def natural_parameters(self) -> Tensor:
+        return self._derive()[2]
+
+    def _derive(self) -> tuple[Tensor, SpikeSlab, Tensor]:
+        """Cached for as long as `moments` is the same tensor; updates replace it."""
+        if self._derived is None or self._derived[0] is not self.moments:
+            with torch.inference_mode(False):
+                nodes = self._match_moments()
+                self._derived = self.moments, nodes, nodes.natural_parameters()
+        return self._derived
+
+    def _match_moments(self) -> SpikeSlab:
         on, first, second = self.moments.chunk(3, dim=1)
         spike = (on + _PRIOR_WEIGHT * PRIOR_SPIKE) / (1 + _PRIOR_WEIGHT)
         if not self._learns_slabs:
@@ -51,7 +66,7 @@ class SelfOrganisingMap(nn.Module):
 
     def log_densities(self, draw: Draw) -> Tensor:
         """log p(z | node), (codes, nodes)."""
-        return draw.statistics() @ self.nodes().natural_parameters().T
+        return draw.statistics() @ self.natural_parameters().T
 
     @torch.no_grad()
     def update(self, draw: Draw, width: float) -> Tensor:
@@ -67,5 +82,5 @@ class SelfOrganisingMap(nn.Module):
         responsibility = (rows[:, :, None] * columns[:, None, :]).flatten(1)
         totals = responsibility.T @ draw.statistics()[:, : self.moments.shape[1]]
         mass = responsibility.sum(0)[:, None]
-        self.moments += (totals - mass * self.moments) / (mass + _INERTIA)
+        self.moments = torch.add(totals, self.moments, alpha=_INERTIA) / (mass + _INERTIA)
         return winners

@@ -11,7 +11,7 @@ from everlearn._core.block import Indices, State
 from everlearn._nn.architectures import Architecture
 from everlearn._nn.convnet import ConvNet, Masks
 from everlearn._nn.devices import upload
-from everlearn._nn.state import restore_module
+from everlearn._nn.state import module_state, restore_module
 
 
 class Expert:
@@ -48,7 +48,7 @@ class Expert:
     def state(self) -> State:
         return {
             "widths": self.network.plan.widths,
-            "network": dict(self.network.state_dict()),
+            "network": module_state(self.network),
             "counts": self._counts,
         }
 

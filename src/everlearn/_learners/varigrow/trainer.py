@@ -2,7 +2,6 @@
 
 import copy
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,11 +13,11 @@ from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._nn.architectures import Architecture
-from everlearn._nn.muon import Muon
-from everlearn._nn.state import optimiser_state, restore_module, restore_optimiser
+from everlearn._nn.optimiser import Optimiser, Rule
+from everlearn._nn.state import module_state, restore_module
 
 _GATE_LEARNING_RATE = 0.15
-_KERNEL_RATE_FACTOR = 7  # Muon's steps have unit spectral norm, so they are small for each weight
+_MUON_RATE_FACTOR = 7  # Muon's steps have unit spectral norm, so they are small for each weight
 _AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # of the steps so far; steps
 
 
@@ -44,9 +43,7 @@ class Trainer:
         masks = self._gates.sample(rng) if sparsity else None
         loss = functional.cross_entropy(self._network(pixels, masks), targets)
         (loss + sparsity * self._gates.cost() if sparsity else loss).backward()
-        for optimiser in self._optimisers:
-            optimiser.step()
-            optimiser.zero_grad()
+        self._optimiser.step()
         self._gates.keep_in_range()
         self._age += 1
         with torch.no_grad():
@@ -57,41 +54,32 @@ class Trainer:
 
     def make_room(self, classes: int) -> None:
         if classes > self._network.classes:
-            moments = self._moments()
             self._network.add_classes(classes)
             self._expert.add_classes(classes)
-            self._connect(moments)
+            self._connect(self._optimiser.state)
 
     def _connect(self, moments: State) -> None:
         """Point the optimiser and the average at the present parameters."""
         rate, decay = self._settings.learning_rate, self._settings.weight_decay
         weights = dict(self._network.named_parameters())
-        self._parameters: dict[str, Tensor] = {**weights, "gates": self._gates.phi}
-        kernels = [weight for weight in weights.values() if weight.ndim == 4]
-        others: list[dict[str, Any]] = [
-            {"params": [weight for weight in weights.values() if weight.ndim < 4]},
-            {"params": [self._gates.phi], "lr": _GATE_LEARNING_RATE, "weight_decay": 0},
+        kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
+        others = {name: weight for name, weight in weights.items() if weight.ndim < 4}
+        groups = [
+            (Rule(_MUON_RATE_FACTOR * rate, decay, muon=True), kernels),
+            (Rule(rate, decay), others),
+            (Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}),
         ]
-        self._optimisers = (
-            Muon(kernels, _KERNEL_RATE_FACTOR * rate, decay),
-            torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True),
-        )
-        for optimiser in self._optimisers:
-            restore_optimiser(optimiser, self._parameters, moments)
+        self._optimiser = Optimiser(groups, moments)
         self._values, self._averages = (
             [value for value in network.state_dict().values() if value.is_floating_point()]
             for network in (self._network, self._expert.network)
         )
 
-    def _moments(self) -> State:
-        muon, adam = (optimiser_state(each, self._parameters) for each in self._optimisers)
-        return muon | adam
-
     def state(self) -> State:
         return {
-            "network": dict(self._network.state_dict()),
-            "gates": dict(self._gates.state_dict()),
-            "optimiser": self._moments(),
+            "network": module_state(self._network),
+            "gates": module_state(self._gates),
+            "optimiser": self._optimiser.state,
             "age": self._age,
         }
 
