@@ -53,8 +53,10 @@ def test_a_kill_in_the_middle_of_a_save_loses_nothing(run, uninterrupted):
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, *COMMAND.split(), "m"])
     assert killed.returncode == -signal.SIGKILL
     assert everlearn.load("m").n_seen_ == 3 * 256
+    assert list(Path().glob(".m.*.part"))
     run(f"{COMMAND} m")
     assert Path("m").read_bytes() == uninterrupted
+    assert not list(Path().glob(".m.*.part"))
 
 
 def test_a_second_writer_is_refused(run, uninterrupted):

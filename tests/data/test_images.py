@@ -119,7 +119,7 @@ def test_heic_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
         (np.broadcast_to(np.uint8(0), (10**8, 32, 32)), "limit of 8 GiB"),
         (torch.zeros(2, 8, 8, 3), r"\(N, C, H, W\)"),
         ("folder", "must be a batch"),
-        ([3], "image 0 is a int"),
+        ([3], "image 0 must be"),
         (None, "not NoneType"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

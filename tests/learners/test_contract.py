@@ -1,5 +1,6 @@
 """What holds for every method in `everlearn.methods()`. None is exempt."""
 
+import copy
 import random
 import subprocess
 import sys
@@ -77,6 +78,13 @@ def test_resuming_in_a_new_process_equals_one_run(method, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "model").read_bytes() == content(trained(method), tmp_path)
+
+
+def test_a_deep_copy_goes_on_alone_and_alike(method, tmp_path):
+    original = trained(method, 700)
+    twin = copy.deepcopy(original).partial_fit(IMAGES[700:], LABELS[700:])
+    assert content(twin, tmp_path) == content(trained(method), tmp_path)
+    assert content(original, tmp_path) == content(trained(method, 700), tmp_path)
 
 
 def test_every_form_of_input_gives_the_same_model(method, tmp_path):

@@ -20,7 +20,7 @@ from everlearn._streams.splits import class_split, floor_split, shuffled_rows
 
 _DIGIT_STEPS = 5
 _DIGITS_PER_STEP = 2048
-_ROOMS_PER_PHASE = (128_000, 77_000)
+_ROOMS_PER_PHASE = (64_000, 48_000)
 _IMAGES_PER_CALL = 512
 _PROBE_IMAGES = 2400
 _NAMEABLE_SHARE = 0.15  # of a factor's entropy

@@ -25,7 +25,7 @@ class NotFittedError(EverlearnError, ValueError):
     """The model was asked for an answer before it was given any image."""
 
 
-class DivergenceError(EverlearnError, ArithmeticError):
+class DivergenceError(EverlearnError, ValueError):
     """Training blew up. The model in memory is spoiled; saved files are not."""
 
 

@@ -1,5 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
+import glob
 import os
 import secrets
 import shutil
@@ -19,7 +20,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     if target.exists() and not target.is_file():
         raise FileError(f"cannot write {path}: it is not a regular file")
-    partial = target.parent / f".{target.name[:100]}.{secrets.token_hex(4)}.part"
+    partial = target.parent / _partial_name(target.name, secrets.token_hex(4))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
@@ -37,6 +38,17 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def remove_leftovers(target: Path) -> None:
+    """Delete what killed writers left beside `target`. Only for whoever holds its lock."""
+    for partial in target.parent.glob(_partial_name(glob.escape(target.name), "?" * 8)):
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _partial_name(name: str, tag: str) -> str:
+    return f".{name}.{tag}.part"
 
 
 def _sync_folder(folder: Path) -> None:

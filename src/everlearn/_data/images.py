@@ -115,7 +115,7 @@ def _as_picture(item: object, position: int) -> Picture:
     if isinstance(item, np.ndarray) or _is_tensor(item):
         return _to_pillow(np.asarray(as_pictures(item[None]))[0])  # type: ignore[index]
     raise InputError(
-        f"image {position} is a {type(item).__name__}, not a Pillow image, a path or an array"
+        f"image {position} must be a Pillow image, a path or an array, not {type(item).__name__}"
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from everlearn._core.errors import FileError, reason
+from everlearn._core.files import remove_leftovers
 
 
 @contextmanager
@@ -25,6 +26,7 @@ def exclusive(model: Path) -> Iterator[None]:
     except OSError as error:
         raise FileError(f"cannot write {model}: {reason(error)}") from None
     try:
+        remove_leftovers(target)
         yield
     finally:
         lock.release()

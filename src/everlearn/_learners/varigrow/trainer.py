@@ -71,7 +71,11 @@ class Trainer:
         ]
         self._optimiser = Optimiser(groups, moments)
         self._values, self._averages = (
-            [value for value in network.state_dict().values() if value.is_floating_point()]
+            [
+                value
+                for value in (*network.parameters(), *network.buffers())
+                if value.is_floating_point()
+            ]
             for network in (self._network, self._expert.network)
         )
 
