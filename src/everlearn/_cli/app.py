@@ -160,6 +160,34 @@ def inspect(
     run_inspect(model, as_json)
 
 
+@app.command()
+def report(
+    source: Annotated[
+        Path, typer.Argument(metavar="MODEL_OR_RUN", help="A model file, or a folder from bench.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="HTML", help="The page to write.")],
+    test: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Labelled images to score a classifier on.")
+    ] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Write one page, which works offline, on what changed."""
+    from everlearn._cli.report import run_report
+
+    run_report(source, out, test, data_dir)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, typer.Argument(metavar="FILE", help="The model file.")],
+    out: Annotated[Path, typer.Option(metavar="ONNX", help="The graph to write.")],
+) -> None:
+    """Write a model as an ONNX graph that runs without Everlearn."""
+    from everlearn._cli.export import run_export
+
+    run_export(model, out)
+
+
 def main() -> None:
     try:
         app(prog_name="everlearn")

@@ -10,12 +10,12 @@ from everlearn._cli import terminal
 from everlearn._cli.summary import describe
 from everlearn._data.dataset import Dataset
 from everlearn._data.named import read_named
+from everlearn._figures.pictures import Row, save_sheet, traversal
 from everlearn._learners.base import Learner
 from everlearn._learners.cudos.learner import CUDOS
 from everlearn._learners.varigrow.learner import VariGrow
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
-from everlearn._report.pictures import Row, save_sheet, traversal
 from everlearn._streams.splits import class_split, floor_split, shuffled_rows
 
 _DIGIT_STEPS = 5

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _METHODS = {
     "varigrow": ("varigrow.learner", "VariGrow"),
     "cudos": ("cudos.learner", "CUDOS"),
-    "er-ace": ("er_ace", "ErAce"),
+    "er-ace": ("comparisons.er_ace", "ErAce"),
 }
 
 

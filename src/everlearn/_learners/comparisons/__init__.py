@@ -1,0 +1,1 @@
+"""The methods that CUDOS and VariGrow are compared with, one to a file."""
