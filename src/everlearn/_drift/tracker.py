@@ -10,7 +10,9 @@ from torch import Tensor
 from everlearn._core.block import Block, Images, State, join
 from everlearn._core.events import Event
 from everlearn._core.settings import Settings
+from everlearn._drift.census import Census
 from everlearn._drift.profile import SCORE, Finding, Profile, Reading
+from everlearn._drift.timeline import Timeline
 
 FULL_BLOCK = 64
 """The number of images that the tests are calibrated for."""
@@ -56,17 +58,17 @@ class ContextTracker:
         self.profiles = [self._new_profile()]
         self.current = 0
         self.held: list[Block] = []
+        self.timeline = Timeline()
+        self.census = Census()
         self._evidence = 0.0
         self._examined = 0
         self._last_normal: Block | None = None
 
     def review(self, block: Block) -> Verdict:
-        reading = self._examine(block)
-        self._examined += len(block)
-        ratio = max((finding.ratio for finding in reading.findings if finding.settled), default=0)
+        reading = self._receive(block)
         # The cap keeps a short burst, however strange, from counting as a change.
-        weight = min(len(block) / FULL_BLOCK, 1)
-        self._evidence = max(0.0, self._evidence + weight * min((ratio * weight - 1) / 2, 1))
+        gain = _weight(block) * min((_novelty(block, reading) - 1) / 2, 1)
+        self._evidence = max(0.0, self._evidence + gain)
         if not self._evidence and not self.held:
             return self._accept(block, reading)
         self.held.append(join([block]))
@@ -79,18 +81,22 @@ class ContextTracker:
 
     def accept(self, block: Block) -> Verdict:
         """Take `block` as part of the current context without question."""
-        self._examined += len(block)
-        return self._accept(block, self._examine(block))
+        return self._accept(block, self._receive(block))
 
     def begin_task(self, block: Block) -> Verdict:
         """The caller says that `block` is not of the current context."""
-        self._examined += len(block)
         self.held = [block]
-        return self._leave(block, self._examine(block), told=True)
+        return self._leave(block, self._receive(block), told=True)
 
     def settle(self) -> Verdict:
         """Decide about the held blocks on the evidence so far."""
         return self._decide() if self._evidence >= 1 else self._release()
+
+    def _receive(self, block: Block) -> Reading:
+        reading = self._examine(block)
+        self._examined += len(block)
+        self.timeline.add(len(block), _novelty(block, reading))
+        return reading
 
     def _decide(self) -> Verdict:
         held = join(self.held)
@@ -129,6 +135,8 @@ class ContextTracker:
         profile = self.profiles[self.current]
         for part in recent.split(FULL_BLOCK):
             profile.absorb(profile.read(part, None))
+        for block in self.held:
+            self.census.add(self.current, block.targets)
 
         names = [self._judge.score_name if f.test == SCORE else f.test for f in alarms]
         leading = (*alarms, *reading.findings)[0]
@@ -159,6 +167,7 @@ class ContextTracker:
 
     def _accept(self, block: Block, reading: Reading) -> Verdict:
         self.profiles[self.current].absorb(reading)
+        self.census.add(self.current, block.targets)
         self._last_normal = join([block[-FULL_BLOCK:]])
         return Verdict([block])
 
@@ -181,6 +190,8 @@ class ContextTracker:
             "evidence": self._evidence,
             "examined": self._examined,
             "last_normal": self._last_normal.state() if self._last_normal else None,
+            "timeline": self.timeline.state(),
+            "census": self.census.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -191,6 +202,18 @@ class ContextTracker:
         self.held = [Block(**saved) for saved in state["held"]]
         self._examined = state["examined"]
         self._last_normal = Block(**state["last_normal"]) if state["last_normal"] else None
+        self.timeline.restore(state["timeline"])
+        self.census.restore(state["census"])
+
+
+def _weight(block: Block) -> float:
+    return min(len(block) / FULL_BLOCK, 1)
+
+
+def _novelty(block: Block, reading: Reading) -> float:
+    """The strongest test over its threshold, less for a short block. Above 1 is evidence."""
+    ratio = max((finding.ratio for finding in reading.findings if finding.settled), default=0)
+    return ratio * _weight(block)
 
 
 def _alarms(reading: Reading) -> list[Finding]:

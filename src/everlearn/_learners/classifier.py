@@ -13,6 +13,7 @@ from everlearn._core.errors import InputError
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike, as_labels
 from everlearn._learners.base import Learner, SettingsT
+from everlearn._learners.scorecard import Scorecard
 
 
 class Classifier(Learner[SettingsT]):
@@ -21,6 +22,7 @@ class Classifier(Learner[SettingsT]):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self._numbers: dict[Label, int] = {}
+        self._scorecard = Scorecard()
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -41,6 +43,16 @@ class Classifier(Learner[SettingsT]):
     def novelty(self, images: ImagesLike) -> NDArray[np.float32]:
         """One number for each image; higher is less familiar."""
         return self._novelty(self._working(images)).numpy()
+
+    def _record_score(self, images: ImagesLike, labels: LabelsLike) -> None:
+        """Note the present accuracy by class, for the report. Classes not met yet are left out."""
+        working = self._working(images)
+        checked = self._check_labels(labels, len(working))
+        targets = np.array([self._numbers.get(label, -1) for label in checked], np.int64)
+        met = targets >= 0
+        if met.any():
+            guesses = self._probabilities(working[met]).argmax(1).numpy()
+            self._scorecard.add(self._n_seen, targets[met], guesses, len(self._numbers))
 
     @abstractmethod
     def _probabilities(self, images: Images) -> Tensor:
@@ -69,8 +81,10 @@ class Classifier(Learner[SettingsT]):
         return {**super()._header(), "classes": sorted(self._numbers)}
 
     def _state(self) -> State:
-        return {**super()._state(), "labels": list(self._numbers)}
+        own = {"labels": list(self._numbers), "scorecard": self._scorecard.state()}
+        return {**super()._state(), **own}
 
     def _restore(self, header: dict[str, Any], state: State) -> None:
         self._numbers = {label: number for number, label in enumerate(state["labels"])}
+        self._scorecard.restore(state["scorecard"])
         super()._restore(header, state)

@@ -1,0 +1,31 @@
+"""How many images of each class went to each context. No decision depends on it."""
+
+import numpy as np
+
+from everlearn._core.block import Indices, State
+
+
+class Census:
+    """Takes the stream in order. Classes are numbered in order of arrival."""
+
+    def __init__(self) -> None:
+        self.counts: Indices = np.zeros((1, 0), np.int64)
+        """(contexts, classes)."""
+        self.arrivals: Indices = np.zeros(0, np.int64)
+        """Where in the stream each class first appeared."""
+
+    def add(self, context: int, targets: Indices) -> None:
+        contexts, classes = self.counts.shape
+        tally = np.bincount(targets, minlength=classes)
+        if context >= contexts or len(tally) > classes:
+            firsts = np.maximum.accumulate(targets).searchsorted(np.arange(classes, len(tally)))
+            self.arrivals = np.append(self.arrivals, self.counts.sum() + firsts)
+            room = (0, max(context + 1 - contexts, 0)), (0, len(tally) - classes)
+            self.counts = np.pad(self.counts, room)
+        self.counts[context] += tally
+
+    def state(self) -> State:
+        return {"counts": self.counts, "arrivals": self.arrivals}
+
+    def restore(self, state: State) -> None:
+        self.counts, self.arrivals = np.array(state["counts"]), np.array(state["arrivals"])
