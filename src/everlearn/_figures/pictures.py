@@ -1,18 +1,31 @@
-"""Sheets of captioned picture rows."""
+"""Sheets of captioned picture rows, such as traversals of the latent dimensions."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import io
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from everlearn._core.block import Images
 from everlearn._core.files import PathLike, atomic_write
-from everlearn._learners.cudos.learner import CUDOS
+from everlearn._data.dataset import Dataset
+from everlearn._metrics.factors import active_dimensions, information
 
 _TILE, _GAP, _MARGIN, _TITLE_HEIGHT = 64, 2, 14, 36
 _TRAVERSAL_STEPS = 10
+_MOST_ROWS = 32
+_NAMEABLE_SHARE = 0.15  # of a factor's entropy
 _INK, _ACCENT = "#222222", "#c2410c"
+
+
+class Coder(Protocol):
+    """Any model that turns images into codes and back."""
+
+    def transform(self, images: Any, /) -> NDArray[Any]: ...
+
+    def inverse_transform(self, codes: Any, /) -> Images: ...
 
 
 class Row(NamedTuple):
@@ -21,9 +34,38 @@ class Row(NamedTuple):
     highlighted: bool = False
 
 
-def traversal(model: CUDOS, images: Images, dimension: int) -> Images:
+def traversal_sheet(
+    model: Coder, data: Dataset, used_before: Collection[int] | None, title: str
+) -> bytes:
+    """A PNG that sweeps each active dimension, captioned with the factor that it tells most of.
+
+    Dimensions outside `used_before` come last and are marked as new. With None, none is marked.
+    """
+    rows = traversal_rows(model, data, used_before)
+    note = "each row sweeps one latent dimension" if rows else "no latent dimension is active"
+    return sheet_png(f"{title}: {note}", rows)
+
+
+def traversal_rows(model: Coder, data: Dataset, used_before: Collection[int] | None) -> list[Row]:
+    codes = np.asarray(model.transform(data.images))
+    widest = sorted(active_dimensions(codes), key=lambda j: -codes[:, j].var())[:_MOST_ROWS]
+    shares = information(codes, data.factors) if data.factor_names else None
+    rows = []
+    for dimension in sorted(widest):
+        is_new = used_before is not None and dimension not in used_before
+        caption = f"z{dimension}{' (new)' if is_new else ''}"
+        if shares is not None and shares[dimension].max() >= _NAMEABLE_SHARE:
+            caption += f": {data.factor_names[shares[dimension].argmax()].replace('_', ' ')}"
+        rows.append(Row(caption, _sweep(model, codes, dimension), is_new))
+    return sorted(rows, key=lambda row: row.highlighted)
+
+
+def traversal(model: Coder, images: Images, dimension: int) -> Images:
     """The most typical of `images`, with one dimension swept over the range that they cover."""
-    codes = model.transform(images)
+    return _sweep(model, model.transform(images), dimension)
+
+
+def _sweep(model: Coder, codes: NDArray[Any], dimension: int) -> Images:
     typical = codes[np.square(codes - np.median(codes, axis=0)).sum(axis=1).argmin()]
     swept = np.tile(typical, (_TRAVERSAL_STEPS, 1))
     low, high = np.percentile(codes[:, dimension], [1, 99])
@@ -32,22 +74,30 @@ def traversal(model: CUDOS, images: Images, dimension: int) -> Images:
 
 
 def save_sheet(path: PathLike, title: str, rows: Sequence[Row]) -> None:
+    content = sheet_png(title, rows)
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def sheet_png(title: str, rows: Sequence[Row]) -> bytes:
     font, title_font = ImageFont.load_default(14), ImageFont.load_default(17)
-    left = 2 * _MARGIN + round(max(font.getlength(row.caption) for row in rows))
-    pitch = _TILE + _GAP
-    right = max(left + pitch * max(len(row.images) for row in rows), title_font.getlength(title))
-    size = (round(right) + 2 * _MARGIN, _TITLE_HEIGHT + pitch * len(rows) + 2 * _MARGIN)
+    title, *captions = (" ".join(text.split()) for text in (title, *(row.caption for row in rows)))
+    left = 2 * _MARGIN + round(max(map(font.getlength, captions), default=0))
+    pitch, columns = _TILE + _GAP, max((len(row.images) for row in rows), default=0)
+    right = max(left + pitch * columns, _MARGIN + title_font.getlength(title))
+    size = (round(right) + _MARGIN, _TITLE_HEIGHT + pitch * len(rows) + 2 * _MARGIN)
     sheet = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(sheet)
     pen.text((_MARGIN, _MARGIN), title, _INK, title_font)
-    for number, row in enumerate(rows):
+    for number, (row, caption) in enumerate(zip(rows, captions, strict=True)):
         top = _MARGIN + _TITLE_HEIGHT + number * pitch
         colour = _ACCENT if row.highlighted else _INK
-        pen.text((_MARGIN, top + _TILE // 2), row.caption, colour, font, anchor="lm")
+        pen.text((_MARGIN, top + _TILE // 2), caption, colour, font, anchor="lm")
         for column, pixels in enumerate(row.images):
             tile = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
             sheet.paste(
                 tile.resize((_TILE, _TILE), Image.Resampling.BICUBIC), (left + column * pitch, top)
             )
-    with atomic_write(path) as file:
-        sheet.save(file, "PNG")
+    content = io.BytesIO()
+    sheet.save(content, "PNG")
+    return content.getvalue()

@@ -1,0 +1,52 @@
+"""CUDOS's map and spikes as arrays. No other figure code reaches into the learner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from everlearn._core.block import Images, Indices
+from everlearn._learners.cudos.learner import CUDOS
+
+NO_OWNER = -1
+_LEAST_OCCUPANCY = 0.05  # of an even share; old wins fade but never reach zero
+
+
+@dataclass(frozen=True, eq=False)
+class MapView:
+    """What the map holds.
+
+    Attributes:
+        prototypes: (side, side, H, W, C): each node's mean, decoded.
+        owners: (side, side): the context that occupies each node most, or `NO_OWNER`.
+        occupancy: (contexts, side, side): each node's share of a context's recent codes.
+        spikes: (contexts, latents): the probability that a dimension is on.
+        active: (contexts, latents): whether the context uses the dimension.
+    """
+
+    prototypes: Images
+    owners: Indices
+    occupancy: NDArray[np.float32]
+    spikes: NDArray[np.float32]
+    active: NDArray[np.bool_]
+
+
+def view_map(learner: CUDOS) -> MapView:
+    learner._fitted_shape()
+    model = learner._model
+    grid = (model.map.side, model.map.side)
+    wins = model.usage.numpy(force=True)
+    occupancy = wins / wins.sum(axis=1, keepdims=True).clip(min=1e-9)
+    owned = occupancy.max(axis=0) >= _LEAST_OCCUPANCY / wins.shape[1]
+    owners = np.where(owned, occupancy.argmax(axis=0), NO_OWNER)
+    active = model.active().numpy(force=True) > 0
+    shown = np.where(owned[:, None], active[owners], active.any(axis=0))
+    prototypes = learner.inverse_transform(model.map.nodes().mean.numpy(force=True) * shown)
+    return MapView(
+        prototypes=prototypes.reshape(*grid, *prototypes.shape[1:]),
+        owners=owners.reshape(grid),
+        occupancy=occupancy.reshape(-1, *grid),
+        spikes=torch.stack([model.spike(k) for k in range(model.contexts)]).numpy(force=True),
+        active=active,
+    )
