@@ -85,18 +85,18 @@ def test_only_the_histogram_credits_a_collapsed_dimension():
 
 
 def test_the_correction_lets_a_sample_score_what_its_whole_grid_does():
-    grid = np.indices((9, 1000)).reshape(2, -1).T
-    means = np.column_stack([grid[:, 1] / 300 + shift * grid[:, 0] for shift in (0, 0.15)])
-    rows = np.random.default_rng(0).permutation(len(grid))[:1500]
+    grid = np.indices((9, 4800)).reshape(2, -1).T
+    means = np.column_stack([grid[:, 1] / 1440 + shift * grid[:, 0] for shift in (0, 0.15)])
+    rows = np.random.default_rng(0).permutation(len(grid))[:4000]
 
     def shares(rows, **options):
-        deviations = np.full(means[rows].shape, 0.03)
+        deviations = np.full(means[rows].shape, 0.04)
         return posterior_information(means[rows], deviations, grid[rows, :1], **options)[:, 0]
 
     truth = shares(slice(None), corrected=False)
     assert truth[0] < 0.001 < 0.05 < truth[1]
-    assert shares(rows) == pytest.approx(truth, abs=0.012)
-    assert (shares(rows, corrected=False) > truth + 0.02).all()
+    assert shares(rows) == pytest.approx(truth, abs=0.01)
+    assert (shares(rows, corrected=False) > truth + 0.008).all()
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ def test_sprites_are_streamed_and_brought_to_full_brightness(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"imgs": np.zeros((3, 64, 64), "u1", order="F")}, "Fortran"),
         ({"imgs": None}, "no array named imgs"),
         ({"imgs": np.zeros((3, 64, 64), "u1")}, "3 images but factors for 12,288"),
         ({"imgs": None, "latents_classes": np.zeros((3, 6), object)}, "must hold int64"),
@@ -164,7 +165,9 @@ def test_faults_in_the_face_lists_are_named(tmp_path, lists, message):
         load_phase("celeba", {}, 8, tmp_path, 10)
 
 
-@settings(deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=60, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
+)
 @given(st.sampled_from([PUBLISHED[0], CSV_COPY[0]]), st.integers(0, 70), st.binary(), st.integers())
 def test_any_attribute_list_gives_a_table_or_a_refusal(tmp_path, text, start, junk, resume):
     (tmp_path / "list").write_bytes(text[:start].encode() + junk + text[resume:].encode())

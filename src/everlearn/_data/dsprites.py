@@ -35,16 +35,19 @@ def open_dsprites(data_dir: PathLike | None) -> Catalogue:
     if (path := first_file(places, [FILE_NAME])) is None:
         raise not_found(FILE_NAME, "dsprites", places)
     columns = 1 + len(_FACTORS)
-    with _values(path, "latents_classes", "<i8", (columns,)) as (file, count):
+    with _values(path, "latents_classes", "<i8", (columns,)) as (file, count, by_column):
         check_unpacked_size("latents_classes", count * columns * 8)
-        levels = np.frombuffer(_exactly(file, count * columns * 8), "<i8").reshape(count, columns)
+        levels = np.frombuffer(_exactly(file, count * columns * 8), "<i8")
+    levels = levels.reshape((count, columns), order="F" if by_column else "C")
     return Catalogue(
         length=count, read=partial(_read, path, count), factors=levels[:, 1:], factor_names=_FACTORS
     )
 
 
 def _read(path: Path, count: int, rows: Indices, size: int) -> Images:
-    with _values(path, "imgs", "u1", (_SIDE, _SIDE)) as (file, stored):
+    with _values(path, "imgs", "u1", (_SIDE, _SIDE)) as (file, stored, by_column):
+        if by_column:
+            raise InputError("imgs is in Fortran order, so it cannot be read image by image")
         if stored != count:
             raise InputError(f"it holds {stored:,} images but factors for {count:,}")
         start = file.tell()
@@ -62,8 +65,8 @@ def _read(path: Path, count: int, rows: Indices, size: int) -> Images:
 @contextmanager
 def _values(
     path: Path, name: str, dtype: str, row_shape: tuple[int, ...]
-) -> Iterator[tuple[IO[bytes], int]]:
-    """An array of the archive, open at its first value, and its number of rows."""
+) -> Iterator[tuple[IO[bytes], int, bool]]:
+    """An array of the archive, open at its first value; its rows; whether it is in Fortran order."""
     try:
         with zipfile.ZipFile(path) as archive:
             if f"{name}.npy" not in archive.namelist():
@@ -72,12 +75,12 @@ def _values(
                 old = npy.read_magic(file) == (1, 0)
                 header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
                 shape, by_column, found = header
-                if found != dtype or by_column or shape[1:] != row_shape or shape[0] < 1:
+                if found != dtype or shape[1:] != row_shape or shape[0] < 1:
                     raise InputError(
-                        f"{name} must hold {np.dtype(dtype)} rows of shape {row_shape} in C "
-                        f"order, not {found} of shape {shape}"
+                        f"{name} must hold {np.dtype(dtype)} rows of shape {row_shape}, "
+                        f"not {found} of shape {shape}"
                     )
-                yield file, shape[0]
+                yield file, shape[0], by_column
     except _DAMAGE as error:
         raise InputError(f"cannot read {path}: {reason(error)}") from None
 
