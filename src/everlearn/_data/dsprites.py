@@ -66,7 +66,7 @@ def _read(path: Path, count: int, rows: Indices, size: int) -> Images:
 def _values(
     path: Path, name: str, dtype: str, row_shape: tuple[int, ...]
 ) -> Iterator[tuple[IO[bytes], int, bool]]:
-    """An array of the archive, open at its first value; its rows; whether it is in Fortran order."""
+    """An array, open at its first value, its number of rows, and whether it is column-major."""
     try:
         with zipfile.ZipFile(path) as archive:
             if f"{name}.npy" not in archive.namelist():

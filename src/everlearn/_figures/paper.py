@@ -53,26 +53,26 @@ def _tsne(phases: Sequence[NDArray[Any]]) -> Figure:
     figure = Figure((6.4, 5.4), layout="constrained")
     axes = figure.subplots()
     for phase, part in enumerate(np.split(points, np.cumsum([len(p) for p in phases[:-1]]))):
-        axes.scatter(*part.T, s=12, c=f"C{phase}", alpha=0.7, lw=0, label=f"phase {phase + 1}")
+        x, y = part.T
+        axes.scatter(x, y, s=12, c=f"C{phase}", alpha=0.7, lw=0, label=f"phase {phase + 1}")
     axes.set(title="t-SNE of the final model's codes", xticks=[], yticks=[])
     figure.legend(loc="outside right upper", frameon=False, markerscale=2)
     return figure
 
 
 def _prototypes(view: MapView) -> Figure:
-    side, _, height, width, channels = view.prototypes.shape
-    mosaic = view.prototypes.swapaxes(1, 2).reshape(side * height, side * width, channels)
-    figure = Figure((7.5, 8), layout="constrained")
+    gutter = [max(1, view.prototypes.shape[2] // 10)] * 2  # room for the frames
+    tiles = np.pad(view.prototypes, [(0, 0), (0, 0), gutter, gutter, (0, 0)], constant_values=255)
+    side, _, height, width, channels = tiles.shape
+    mosaic = tiles.swapaxes(1, 2).reshape(side * height, side * width, channels)
+    figure = Figure((7.5, 8.2), layout="constrained")
     axes = figure.subplots()
     axes.imshow(mosaic, "gray", vmin=0, vmax=255, extent=(0, side, side, 0))
-    # White gutters keep a frame's colour apart from the picture's and from its neighbours'.
-    axes.hlines(range(side + 1), 0, side, "white", lw=96 / side)
-    axes.vlines(range(side + 1), 0, side, "white", lw=96 / side)
     for row, column in np.argwhere(view.owners != NO_OWNER):
         corner, colour = (column + 0.06, row + 0.06), f"C{view.owners[row, column]}"
-        axes.add_patch(Rectangle(corner, 0.88, 0.88, fill=False, ec=colour, lw=30 / side, zorder=3))
+        axes.add_patch(Rectangle(corner, 0.88, 0.88, fill=False, ec=colour, lw=30 / side))
     axes.set_axis_off()
-    axes.set_title("The map's prototypes, framed by the context that uses each most")
+    figure.suptitle("The map's prototypes, framed by the context that uses each most")
     keys = [Patch(color=f"C{k}", label=f"context {k}") for k in range(len(view.occupancy))]
     figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False)
     return figure

@@ -73,7 +73,7 @@ def load_phase(data: str, where: Where, size: int, data_dir: Path | None, most: 
         return PhaseData(title, both.select(first), both.select(rest))
     examined = _matching_rows(test, where, f"the test split of {title}")[-EXAM_IMAGES:]
     lessons, exam = train.take(learned, size), test.take(examined, size)
-    shape = Shape(size, np.shape(lessons.images)[3])  # files may mix grey and colour
+    shape = Shape(size, np.asarray(lessons.images).shape[3])  # files may mix grey and colour
     exam = replace(exam, images=to_working_size(np.asarray(exam.images), shape))
     return PhaseData(title, lessons, exam)
 
