@@ -167,14 +167,20 @@ def report(
     ],
     out: Annotated[Path, typer.Option(metavar="HTML", help="The page to write.")],
     test: Annotated[
-        str | None, typer.Option(metavar="DATA", help="Labelled images to score a classifier on.")
+        str | None,
+        typer.Option(
+            metavar="DATA", help="Images to score the model on; labelled for a classifier."
+        ),
     ] = None,
+    split: Split = "test",
     data_dir: DataDir = None,
+    skip_bad: SkipBad = False,
 ) -> None:
     """Write one page, which works offline, on what changed."""
+    from everlearn._cli.inputs import Source
     from everlearn._cli.report import run_report
 
-    run_report(source, out, test, data_dir)
+    run_report(source, out, None if test is None else Source(test, split, data_dir, skip_bad))
 
 
 @app.command()

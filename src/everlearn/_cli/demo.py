@@ -8,14 +8,17 @@ import numpy as np
 
 from everlearn._cli import terminal
 from everlearn._cli.summary import describe
+from everlearn._core.files import atomic_write
 from everlearn._data.dataset import Dataset
 from everlearn._data.named import read_named
-from everlearn._figures.pictures import Row, save_sheet, traversal
+from everlearn._figures.pictures import Row, save_sheet, traversal_sheet
 from everlearn._learners.base import Learner
 from everlearn._learners.cudos.learner import CUDOS
 from everlearn._learners.varigrow.learner import VariGrow
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
+from everlearn._report.model import model_chapter
+from everlearn._report.page import Chapter, write_page
 from everlearn._streams.splits import class_split, floor_split, shuffled_rows
 
 _DIGIT_STEPS = 5
@@ -23,24 +26,26 @@ _DIGITS_PER_STEP = 2048
 _ROOMS_PER_PHASE = (64_000, 48_000)
 _IMAGES_PER_CALL = 512
 _PROBE_IMAGES = 2400
-_NAMEABLE_SHARE = 0.15  # of a factor's entropy
 
 
 def run_demo(out: Path) -> None:
-    _classify_digits(out)
+    digits = _classify_digits(out)
     terminal.result()
-    _disentangle_rooms(out)
+    rooms = _disentangle_rooms(out)
     terminal.result()
+    write_page(out / "report.html", [digits, rooms])
     terminal.result(f"Pictures and models are in {out}")
+    terminal.result(f"To see what changed, open {out / 'report.html'} in a browser.")
 
 
-def _classify_digits(out: Path) -> None:
+def _classify_digits(out: Path) -> Chapter:
     terminal.result("VariGrow on digits: two new classes at a time, then the first two again.")
     train, test = (read_named("digits", split, None, download=False) for split in ("train", "test"))
     phases, exams = (class_split(data, range(10), _DIGIT_STEPS) for data in (train, test))
     model, when_new = VariGrow(), []
     for number, phase in enumerate([*phases, phases[0]]):
         _stream(model, phase, _DIGITS_PER_STEP, f"Digits {_classes_of(phase)}")
+        model._record_score(test.images, test.labels)
         if number < len(exams):
             when_new.append(_accuracy(model, exams[number]))
     model.flush().save(out / "varigrow.safetensors")
@@ -52,32 +57,36 @@ def _classify_digits(out: Path) -> None:
     ]
     terminal.table([("  digits", "accuracy when new", "at the end"), *rows])
     terminal.result(f"  Accuracy kept on all ten digits: {_accuracy(model, test):.1%}")
+    return model_chapter("VariGrow on digits", model, test)
 
 
-def _disentangle_rooms(out: Path) -> None:
+def _disentangle_rooms(out: Path) -> Chapter:
     terminal.result("CUDOS on Rooms: red floors, then nine other floor colours. No labels.")
     red, coloured = floor_split(32)
     old, new = (data.select(shuffled_rows(len(data), _PROBE_IMAGES, 1)) for data in (red, coloured))
     model = CUDOS()
     _stream(model, red, _ROOMS_PER_PHASE[0], "Red floors")
     used_before, error_before = model.active_dims_[0], _error(model, old)
-    _save_traversals(model, old, used_before, out / "traversals-before.png", "Before the change")
+    _save(out / "traversals-before.png", traversal_sheet(model, old, None, "Before the change"))
     _stream(model, coloured, _ROOMS_PER_PHASE[1], "Other floors")
     model.flush().save(out / "cudos.safetensors")
-    _save_traversals(model, new, used_before, out / "traversals-after.png", "After the change")
+    _save(
+        out / "traversals-after.png", traversal_sheet(model, new, used_before, "After the change")
+    )
     samples = [Row(f"context {k}", model.sample(10, context=k)) for k in range(model.n_contexts_)]
     save_sheet(out / "samples.png", "Drawn from the map at the end of the stream", samples)
 
     _print_changes(model, [_ROOMS_PER_PHASE[0]])
     for context, dimensions in enumerate(model.active_dims_):
         terminal.result(f"  Context {context} uses dimensions {dimensions}")
-    floor = int(_information(model, new)[:, 0].argmax())
+    floor = int(information(model.transform(new.images), new.factors)[:, 0].argmax())
     history = "already in use" if floor in used_before else "unused before"
     terminal.result(f"  Floor colour is mostly in dimension {floor}, which was {history}")
     terminal.result(
         f"  Squared error on red floors: {error_before:.4f} before the change, "
         f"{_error(model, old):.4f} at the end"
     )
+    return model_chapter("CUDOS on Rooms", model, new)
 
 
 def _stream(model: Learner[Any], data: Dataset, length: int, title: str) -> None:
@@ -98,21 +107,9 @@ def _print_changes(model: Learner[Any], truth: list[int]) -> None:
         terminal.result(f"    {describe(asdict(event))}")
 
 
-def _save_traversals(
-    model: CUDOS, data: Dataset, used_before: list[int], path: Path, title: str
-) -> None:
-    shares, rows = _information(model, data), []
-    for dimension in sorted(model.active_dims_[-1], key=lambda d: d not in used_before):
-        is_new = dimension not in used_before
-        caption = f"z{dimension}{' (new)' if is_new else ''}"
-        if shares[dimension].max() >= _NAMEABLE_SHARE:
-            caption += f": {data.factor_names[shares[dimension].argmax()].replace('_', ' ')}"
-        rows.append(Row(caption, traversal(model, np.asarray(data.images), dimension), is_new))
-    save_sheet(path, f"{title}: each row sweeps one latent dimension", rows)
-
-
-def _information(model: CUDOS, data: Dataset) -> Any:
-    return information(model.transform(data.images), np.asarray(data.factors))
+def _save(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
 
 
 def _error(model: CUDOS, data: Dataset) -> float:

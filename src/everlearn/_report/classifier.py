@@ -1,0 +1,115 @@
+"""A classifier's scores: along the stream, and on test images now."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlearn._core.block import Indices
+from everlearn._data.dataset import Dataset
+from everlearn._data.labels import Label
+from everlearn._learners.classifier import Classifier
+from everlearn._report.charts import Chart, Line, count_axis, value_axis
+from everlearn._report.history import MOST_CONTEXTS, History
+from everlearn._report.page import Section, section
+from everlearn._report.words import counted, listed, percent
+
+_LARGEST_MATRIX = 20  # classes
+_MOST_MISTAKES = 8
+
+
+class Exam(NamedTuple):
+    """Test images, answered. Classes are numbers, and those never learned come last."""
+
+    labels: list[Label]
+    learned: int
+    targets: Indices
+    guesses: Indices
+
+    @property
+    def right(self) -> NDArray[np.bool_]:
+        return np.asarray(self.targets == self.guesses)
+
+    def sentence(self) -> str:
+        images = counted(len(self.targets), "test image")
+        told = f"The model now labels {percent(self.right.mean())} of {images} correctly."
+        if unseen := self.labels[self.learned :]:
+            told += f" It never learned {listed(unseen)}, whose images count as wrong."
+        return told
+
+
+def labels_by_number(model: Classifier[Any]) -> list[Label]:
+    return list(model._numbers)
+
+
+def examine(model: Classifier[Any], test: Dataset) -> Exam:
+    numbers = dict(model._numbers)
+    targets = [
+        numbers.setdefault(label, len(numbers)) for label in np.asarray(test.labels).tolist()
+    ]
+    guesses = model._probabilities(model._working(test.images)).argmax(1).numpy()
+    return Exam(list(numbers), len(model._numbers), np.array(targets), guesses)
+
+
+def accuracy_section(
+    model: Classifier[Any],
+    history: History | None = None,
+    members: Sequence[NDArray[np.bool_]] = (),
+    finals: Sequence[tuple[int, NDArray[np.bool_]]] = (),
+) -> Section:
+    """`members` are each context's classes; `finals` mark the right answers in some contexts."""
+    card, chart = model._scorecard, None
+    if len(card.positions):
+        x, lines = count_axis("images seen", model.n_seen_), _lines(model, members)
+        lowest = min(float(np.min(line.ys)) for line in lines)
+        y = value_axis("test accuracy", min(lowest, 0.9), 1, "{:.0%}")
+        chart = Chart(x, y, lines, history.bands(x) if history else ())
+    bars = [(context, float(right.mean()), len(right)) for context, right in finals if len(right)]
+    return section("Accuracy", "accuracy", chart=chart, bars=bars)
+
+
+def _lines(model: Classifier[Any], members: Sequence[NDArray[np.bool_]]) -> list[Line]:
+    card = model._scorecard
+    width = card.tallies.shape[2]
+    sharing: dict[tuple[int, ...], list[int]] = {}
+    for context, classes in enumerate(members[:MOST_CONTEXTS]):
+        sharing.setdefault(tuple(np.flatnonzero(classes[:width])), []).append(context)
+    groups = [
+        (f"context{'s' * (len(contexts) > 1)} {listed(contexts)}", f"c{contexts[0] % 10}", classes)
+        for classes, contexts in sharing.items()
+        if len(sharing) > 1
+    ]
+    lines = []
+    for name, colour, columns in [*groups, ("all classes met so far", "ink", tuple(range(width)))]:
+        right, asked = card.tallies[:, :, list(columns)].sum(2).T
+        if (scored := asked > 0).any():
+            lines.append(Line(name, colour, card.positions[scored], right[scored] / asked[scored]))
+    return lines
+
+
+def confusion_section(exam: Exam) -> Section:
+    pairs = Counter(zip(exam.targets.tolist(), exam.guesses.tolist(), strict=True))
+    totals = Counter(exam.targets.tolist())
+    mistakes = [
+        (exam.labels[true], exam.labels[guess], count, count / totals[true])
+        for (true, guess), count in pairs.most_common()
+        if true != guess
+    ]
+    errors: Counter[int] = Counter()
+    for (true, guess), count in pairs.items():
+        errors.update({true: count * (true != guess)})
+        errors.update({guess: count * (true != guess)})
+    shown = [number for number, _ in errors.most_common(_LARGEST_MATRIX)]
+    shown.sort(key=lambda number: (isinstance(exam.labels[number], str), exam.labels[number]))
+    return section(
+        "Confusions",
+        "confusions",
+        labels=exam.labels,
+        shown=shown,
+        classes=len(errors),
+        pairs=pairs,
+        totals=totals,
+        mistakes=mistakes[:_MOST_MISTAKES],
+    )

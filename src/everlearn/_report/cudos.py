@@ -1,0 +1,169 @@
+"""CUDOS's part of the page. No other part of the report looks inside it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from everlearn._data.dataset import Dataset
+from everlearn._figures.cudos_map import NO_OWNER, view_map
+from everlearn._figures.pictures import traversal
+from everlearn._learners.cudos.learner import CUDOS
+from everlearn._metrics.factors import information
+from everlearn._metrics.reconstruction import squared_errors
+from everlearn._report.history import MOST_CONTEXTS, History, Picture, Portrait
+from everlearn._report.page import Section, section
+from everlearn._report.pictures import strip, thumbnail
+from everlearn._report.words import counted, listed, shown
+from everlearn._streams.splits import shuffled_rows
+
+_PICTURES = 12
+_MOST_DIMENSIONS = 40
+_DRAWS_FOR_A_RANGE = 128
+_LARGEST_MAP = 20  # nodes a side
+_IMAGES_FOR_NAMES, _IMAGES_FOR_AN_ERROR = 2400, 256
+_NAMEABLE_SHARE = 0.15  # of a factor's entropy
+
+
+class Slider(NamedTuple):
+    dimension: int
+    context: int
+    factor: str
+    frames: int
+    strip: str
+
+
+class _Dimensions:
+    """Which context uses which dimension, and which was the first to."""
+
+    def __init__(self, model: CUDOS) -> None:
+        self.active = model.active_dims_
+        self.openers: dict[int, int] = {}
+        for context, dimensions in enumerate(self.active):
+            for dimension in dimensions:
+                self.openers.setdefault(dimension, context)
+
+    def new(self, context: int) -> list[int]:
+        return [d for d in self.active[context] if self.openers[d] == context]
+
+    def reused(self, context: int) -> list[int]:
+        return [d for d in self.active[context] if self.openers[d] != context]
+
+    def remark(self, context: int) -> str:
+        new, reused = self.new(context), self.reused(context)
+        brought = f"{counted(len(new), 'new dimension')} ({_named(new)})"
+        kept = counted(len(reused), "earlier one") if reused else "none"
+        return f"{brought if new else 'no new dimension'}, reusing {kept}"
+
+    def displayed(self) -> list[int]:
+        """All of them, or else the contexts' new ones in turn, so that each context has some."""
+        places = {d: place for k in range(len(self.active)) for place, d in enumerate(self.new(k))}
+        chosen = set(sorted(places, key=places.__getitem__)[:_MOST_DIMENSIONS])
+        return [dimension for dimension in self.openers if dimension in chosen]
+
+
+def describe(model: CUDOS, test: Dataset | None) -> tuple[History, list[str], list[Section]]:
+    """The history, further sentences, and the sections."""
+    dimensions = _Dimensions(model)
+    remarks = [
+        dimensions.remark(e.context) if e.kind == "new_context" else "" for e in model.events_
+    ]
+    history = History(model.n_seen_, model.events_, remarks, model._tracker)
+    contexts = range(min(model.n_contexts_, MOST_CONTEXTS))
+    portraits = [_portrait(model, context, dimensions) for context in contexts]
+    sections = [
+        history.timeline(),
+        history.contexts(portraits, "The model draws these pictures; they are not stored images."),
+        section(
+            "Dimensions",
+            "dimensions",
+            active=dimensions.active[:MOST_CONTEXTS],
+            used=len(dimensions.openers),
+            latents=model.settings["latents"],
+            sliders=_sliders(model, dimensions, test),
+        ),
+        _map(model),
+    ]
+    if test is not None:
+        sections.append(_reconstructions(model, test))
+    return history, [], sections
+
+
+def _portrait(model: CUDOS, context: int, dimensions: _Dimensions) -> Portrait:
+    drawn = model.sample(_PICTURES, context=context)
+    pictures = [Picture(thumbnail(image), f"drawn from context {context}") for image in drawn]
+    kinds = {"new": dimensions.new(context), "reused": dimensions.reused(context)}
+    facts = {counted(len(d), f"{kind} dimension"): _named(d, 12) for kind, d in kinds.items() if d}
+    return Portrait(pictures, facts)
+
+
+def _sliders(model: CUDOS, dimensions: _Dimensions, test: Dataset | None) -> list[Slider]:
+    displayed, factors = dimensions.displayed(), _factor_names(model, test)
+    openers = {dimensions.openers[dimension] for dimension in displayed}
+    drawn = {context: model.sample(_DRAWS_FOR_A_RANGE, context=context) for context in openers}
+    sliders = []
+    for dimension in displayed:
+        context = dimensions.openers[dimension]
+        frames = traversal(model, drawn[context], dimension)
+        factor = factors.get(dimension, "")
+        sliders.append(Slider(dimension, context, factor, len(frames), strip(frames)))
+    return sliders
+
+
+def _factor_names(model: CUDOS, test: Dataset | None) -> dict[int, str]:
+    """The true factor that each dimension tells most about, where it tells enough."""
+    if test is None or test.factors is None:
+        return {}
+    part = _part(test, _IMAGES_FOR_NAMES)
+    shares = information(model.transform(part.images), part.factors)
+    return {
+        dimension: shown(test.factor_names[row.argmax()].replace("_", " "))
+        for dimension, row in enumerate(shares)
+        if row.max() >= _NAMEABLE_SHARE
+    }
+
+
+def _map(model: CUDOS) -> Section:
+    view = view_map(model)
+    stride = math.ceil(len(view.owners) / _LARGEST_MAP)
+    owners, prototypes = view.owners[::stride, ::stride], view.prototypes[::stride, ::stride]
+    nodes = [
+        (None if owner == NO_OWNER else int(owner), thumbnail(prototypes[place]))
+        for place, owner in np.ndenumerate(owners)
+    ]
+    owned = np.bincount(view.owners[view.owners != NO_OWNER], minlength=model.n_contexts_)
+    return section(
+        "Map of prototypes",
+        "map",
+        nodes=nodes,
+        side=len(owners),
+        stride=stride,
+        owned=owned[:MOST_CONTEXTS].tolist(),
+        free=int((view.owners == NO_OWNER).sum()),
+        age=model._steps - model._context_step,
+        anneal_steps=model.settings["anneal_steps"],
+    )
+
+
+def _reconstructions(model: CUDOS, test: Dataset) -> Section:
+    originals = model._working(_part(test, _IMAGES_FOR_AN_ERROR).images)
+    copies = model.inverse_transform(model.transform(originals))
+    return section(
+        "Reconstructions",
+        "reconstructions",
+        pairs=[
+            (thumbnail(a), thumbnail(b))
+            for a, b in zip(originals[:_PICTURES], copies, strict=False)
+        ],
+        error=float(squared_errors(originals, copies).mean()),
+        images=len(originals),
+    )
+
+
+def _part(data: Dataset, most: int) -> Dataset:
+    """A random part: a fixed stride could fall in step with a grid of factors."""
+    return data.select(shuffled_rows(len(data), min(len(data), most), seed=0))
+
+
+def _named(dimensions: list[int], most: int = 4) -> str:
+    return listed([f"z{dimension}" for dimension in dimensions], most)
