@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import everlearn
+from everlearn._storage import model_file
 from tests.helpers import answers, bars, small
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -20,10 +22,22 @@ def path(tmp_path):
 
 
 def rewrite(path, change):
+    """As another program would, with no regard for the checksums."""
     with safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["everlearn"])
     change(header)
     save_file(load_file(path), path, {"everlearn": json.dumps(header)})
+
+
+def resave(path, change):
+    header, state = model_file.read(path)
+    change(header, state)
+    model_file.write(path, header, state)
+
+
+def claim_a_long_header(path):
+    path.write_bytes((2**27).to_bytes(8, "little"))
+    os.truncate(path, 2**28)
 
 
 def flip_a_bit(path):
@@ -38,10 +52,14 @@ DAMAGE = {
     "damaged or": lambda path: path.write_bytes(b""),
     "another program": lambda path: save_file({"weight": np.zeros(3)}, path),
     "upgrade Everlearn": lambda path: rewrite(path, lambda h: h.update(format_version=99)),
-    "which this version lacks": lambda path: rewrite(path, lambda h: h.update(method="later")),
-    "lacks n_seen": lambda path: rewrite(path, lambda h: h.pop("n_seen")),
-    "do not fit its header": lambda path: rewrite(path, lambda h: h["state"].pop("memory")),
-    "checksum": flip_a_bit,
+    "which this version lacks": lambda path: resave(path, lambda h, _: h.update(method="later")),
+    "lacks n_seen": lambda path: resave(path, lambda h, _: h.pop("n_seen")),
+    "events in its header": lambda path: resave(path, lambda h, _: h.update(events=[{}])),
+    "do not fit its header": lambda path: resave(path, lambda _, state: state.pop("memory")),
+    "channels=999": lambda path: resave(path, lambda h, _: h.update(image_shape=[8, 8, 999])),
+    "header does not match": lambda path: rewrite(path, lambda h: h.update(n_seen=101)),
+    "tensors do not match": flip_a_bit,
+    "limit of 64 MiB": claim_a_long_header,
 }
 
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from everlearn._core.errors import InputError, ModelFileError, reason
+from everlearn._core.errors import FileError, InputError, ModelFileError, reason
 from everlearn._core.files import PathLike
 from everlearn._storage import model_file
 
@@ -49,8 +49,12 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
         settings = header["settings"]
         device = device or (settings["device"] if is_available(settings["device"]) else "auto")
         model = learner_class(header["method"])(**{**settings, "device": device})
+        if shape := header["image_shape"]:  # held to the settings' bounds before memory is taken
+            model._SETTINGS.resolve({**settings, "image_size": shape[1], "channels": shape[2]})
         model._restore(header, state)
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+    except Exception as error:
+        if isinstance(error, FileError) or isinstance(error.__cause__, ImportError):
+            raise  # what is missing is another file, or an extra
         raise ModelFileError(
             f"{path} is damaged: its contents do not fit its header ({reason(error):.200})"
         ) from error

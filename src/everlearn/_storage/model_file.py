@@ -1,31 +1,30 @@
 """One safetensors file with a JSON header. `docs/model-file.md` describes the format."""
 
 import json
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-from safetensors import SafetensorError, safe_open
+from typing import Any, BinaryIO
 
 from everlearn._core.errors import EverlearnError, FileError, ModelFileError, reason
 from everlearn._core.files import PathLike, atomic_write
 from everlearn._core.version import __version__
-
-FORMAT_VERSION = 1
-SUMMARY_FIELDS = (
-    "method",
-    "classes",
-    "n_seen",
-    "n_contexts",
-    "parameters",
-    "image_shape",
-    "events",
-    "settings",
+from everlearn._storage.header import (
+    FORMAT_VERSION,
+    MAX_HEADER_BYTES,
+    METADATA_KEY,
+    SUMMARY,
+    check_fields,
+    parse_header,
 )
-_HEADER_KEY = "everlearn"
+
+SUMMARY_FIELDS = tuple(SUMMARY)
 _TENSOR_MARK = "$tensor"
+_LENGTH_BYTES = 8  # a safetensors file begins with the length of its header
+# These keep room for the checksums, which are known only once the file is laid out.
+_HEADER_BLANK, _TENSORS_BLANK = b"--------", b"________"
 
 
 def write(path: PathLike, header: dict[str, Any], state: dict[str, Any]) -> None:
@@ -33,61 +32,92 @@ def write(path: PathLike, header: dict[str, Any], state: dict[str, Any]) -> None
     from safetensors.numpy import save  # keeps NumPy out of `import everlearn`
 
     tensors: dict[str, Any] = {}
-    document = {
+    own = {
+        "header_checksum": _HEADER_BLANK.decode(),
+        "checksum": _TENSORS_BLANK.decode(),
         "format_version": FORMAT_VERSION,
         "library_version": __version__,
-        **header,
-        "state": _extract_tensors(state, "", tensors),
-        "checksum": _checksum(tensors),
     }
-    content = save(tensors, metadata={_HEADER_KEY: json.dumps(document, allow_nan=False)})
+    document = {
+        **own,
+        **{name: value for name, value in header.items() if name not in own},
+        "unfinished": _extract_tensors(header.get("unfinished"), "/unfinished", tensors),
+        "state": _extract_tensors(state, "", tensors),
+    }
+    content = memoryview(save(tensors, {METADATA_KEY: json.dumps(document, allow_nan=False)}))
+    length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+    if length > MAX_HEADER_BYTES:
+        raise FileError(f"cannot write {path}: {_too_long(length)}")
+    head, body = bytes(content[_LENGTH_BYTES:][:length]), content[_LENGTH_BYTES + length :]
+    head = head.replace(_TENSORS_BLANK, _checksum([body]).encode(), 1)
+    head = head.replace(_HEADER_BLANK, _checksum([head]).encode(), 1)
     with atomic_write(path) as file:
-        file.write(content)
+        file.writelines((content[:_LENGTH_BYTES], head, body))
 
 
 def read_header(path: PathLike) -> dict[str, Any]:
+    """The header of a file that is checked from end to end, with no tensor loaded."""
     with _opened(path) as (header, _):
         return header
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The header, and the state with its arrays put back."""
+    """The header and the state, with their arrays put back."""
+    from safetensors.numpy import load
+
     with _opened(path) as (header, file):
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(tensors) != header["checksum"]:
-            raise ModelFileError(f"{path} is damaged: its tensors do not match their checksum")
+        file.seek(0)
+        tensors = load(file.read())
+        header["unfinished"] = _insert_tensors(header.get("unfinished"), tensors)
         return header, _insert_tensors(header["state"], tensors)
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
+def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], BinaryIO]]:
+    """Opens the file just once, so a writer may replace it at any moment."""
     try:
-        Path(path).open("rb").close()
-    except OSError as error:
-        raise FileError(f"cannot read model {path}: {reason(error)}") from None
-    try:
-        with safe_open(path, framework="numpy") as file:
-            yield _checked_header(path, file.metadata() or {}), file
+        if Path(path).exists() and not Path(path).is_file():
+            raise FileError(f"cannot read model {path}: it is not a regular file")
+        with Path(path).open("rb") as file:
+            yield _verified_header(path, file), file
     except EverlearnError:
         raise
-    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, MemoryError) as error:
+        raise FileError(f"cannot read model {path}: {reason(error)}") from None
+    except Exception as error:  # a foreign file can fail at any step
         raise ModelFileError(
-            f"{path} is cut short, damaged or not an Everlearn model ({reason(error)})"
+            f"{path} is cut short, damaged or not an Everlearn model ({reason(error):.200})"
         ) from None
 
 
-def _checked_header(path: PathLike, metadata: dict[str, str]) -> dict[str, Any]:
-    if _HEADER_KEY not in metadata:
-        raise ModelFileError(f"{path} is not an Everlearn model: another program wrote it")
-    header: dict[str, Any] = json.loads(metadata[_HEADER_KEY])
-    if header["format_version"] > FORMAT_VERSION:
+def _verified_header(path: PathLike, file: BinaryIO) -> dict[str, Any]:
+    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+    if _LENGTH_BYTES + length > os.fstat(file.fileno()).st_size:
+        raise ValueError("it does not begin with a whole header")
+    if length > MAX_HEADER_BYTES:
+        raise ModelFileError(f"cannot read model {path}: {_too_long(length)}")
+    head = file.read(length)
+    header = parse_header(path, head)
+    claimed = header["header_checksum"]
+    if _checksum([head.replace(claimed.encode(), _HEADER_BLANK, 1)]) != claimed:
+        raise ModelFileError(f"{path} is damaged: its header does not match its checksum")
+    check_fields(path, header)
+    if _checksum(iter(lambda: file.read(2**20), b"")) != header["checksum"]:
         raise ModelFileError(
-            f"{path} has format version {header['format_version']}, newer than the version "
-            f"{FORMAT_VERSION} that Everlearn {__version__} reads; upgrade Everlearn"
+            f"{path} is cut short or damaged: its tensors do not match their checksum"
         )
-    if missing := [name for name in SUMMARY_FIELDS if name not in header]:
-        raise ModelFileError(f"{path} is damaged: its header lacks {', '.join(missing)}")
     return header
+
+
+def _too_long(length: int) -> str:
+    return f"its header of {length:,} bytes is past the limit of {MAX_HEADER_BYTES // 2**20} MiB"
+
+
+def _checksum(parts: Iterable[bytes | memoryview]) -> str:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return f"{checksum:08x}"
 
 
 def _extract_tensors(node: Any, name: str, tensors: dict[str, Any]) -> Any:
@@ -110,10 +140,3 @@ def _insert_tensors(node: Any, tensors: dict[str, Any]) -> Any:
     if _TENSOR_MARK in node:
         return tensors[node[_TENSOR_MARK]]
     return {key: _insert_tensors(value, tensors) for key, value in node.items()}
-
-
-def _checksum(tensors: dict[str, Any]) -> int:
-    checksum = 0
-    for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].tobytes(), checksum)
-    return checksum
