@@ -2,14 +2,18 @@
 
 import hashlib
 import threading
+from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from everlearn import FileError
+from everlearn import FileError, datasets
+from everlearn._data import named
+from everlearn._data.dataset import Dataset
 from everlearn._data.download import download
 
-BODY = b"the data" * 100
+BODY = b"the data" * 2**14
 CHECKSUM = hashlib.sha256(BODY).hexdigest()
 ANSWERS = {
     "good": (200, BODY),
@@ -50,6 +54,38 @@ def test_bad_mirrors_are_passed_over_and_a_present_file_is_not_fetched_again(mir
 
 
 def test_failure_leaves_nothing_and_gives_manual_steps(mirrors, tmp_path):
-    with pytest.raises(FileError, match=f"wrong checksum.*by hand .*{CHECKSUM}"):
+    with pytest.raises(FileError, match=f"HTTP 503.*wrong checksum.*by hand .*{CHECKSUM}"):
         download("set.gz", CHECKSUM, mirrors("busy", "page", "short"), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_each_attempt_has_a_bar_that_ends_full(mirrors, tmp_path):
+    bars = []
+
+    @contextmanager
+    def progress(title, total):
+        steps = []
+        yield steps.append
+        bars.append((title, total, sum(steps)))
+
+    download("set.gz", CHECKSUM, mirrors("busy", "page", "good"), tmp_path, progress)
+    assert bars == [("set.gz (KiB)", 0, 0), ("set.gz (KiB)", 128, 128)]
+
+
+def test_a_named_set_is_fetched_only_if_it_is_nowhere(mirrors, tmp_path, monkeypatch):
+    def read(place, _split):
+        return Dataset(images=[place]) if (place / "set.gz").is_file() else None
+
+    files = {"train": {"set.gz": CHECKSUM}}
+    mock = replace(named.PUBLISHED["mnist"], read=read, mirrors=mirrors("good"), checksums=files)
+    monkeypatch.setitem(named.PUBLISHED, "mnist", mock)
+    monkeypatch.setattr(named, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.delenv("EVERLEARN_DATA", raising=False)
+    (tmp_path / "MNIST").mkdir()
+    (tmp_path / "MNIST" / "set.gz").write_bytes(b"the user's own copy")
+
+    assert datasets.load("mnist", data_dir=tmp_path).images == [tmp_path / "MNIST"]
+    assert mirrors.asked == []
+    for _ in range(2):
+        assert datasets.load("mnist").images == [tmp_path / "cache" / "mnist"]
+    assert mirrors.asked == ["good"]

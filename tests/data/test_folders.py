@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from everlearn import FileError, InputError
@@ -45,8 +47,9 @@ def test_links_are_followed_but_not_round_in_circles(tmp_path):
     assert listing(load(root), root) == ["cat/a.png", "dog/b.png"]
 
 
-def test_train_and_test_are_splits_not_classes(tmp_path):
-    tree(tmp_path, "train/cat/a.png", "Test/dog/b.png")
+@pytest.mark.parametrize(("train", "test"), [("train", "Test"), ("training_set", "val_images")])
+def test_train_and_test_are_splits_not_classes(tmp_path, train, test):
+    tree(tmp_path, f"{train}/cat/a.png", f"{test}/dog/b.png")
     assert load(tmp_path).labels.tolist() == ["cat"]
     assert load(tmp_path, "test").labels.tolist() == ["dog"]
 
@@ -69,4 +72,22 @@ def test_nothing_to_read(tmp_path):
     with pytest.raises(InputError, match="no images"):
         load(tmp_path)
     with pytest.raises(FileError, match="nor a known data set"):
-        load(tmp_path / "missing")
+        load("~missing")
+
+
+def test_a_web_of_links_gives_each_image_once(tmp_path):
+    tree(tmp_path, *(f"cat/{number}/a.png" for number in range(14)))
+    for here in range(14):
+        for there in range(14):
+            (tmp_path / f"cat/{here}/to{there}").symlink_to(tmp_path / f"cat/{there}")
+    assert len({file.resolve() for file in load(tmp_path).images}) == len(load(tmp_path)) == 14
+
+
+def test_a_broken_link_is_listed_and_a_pipe_is_not(tmp_path):
+    (tmp_path / "gone.png").symlink_to(tmp_path / "nowhere")
+    os.mkfifo(tmp_path / "pipe.png")
+    assert listing(load(tmp_path), tmp_path) == ["gone.png"]
+
+
+def test_accented_classes_match_however_the_system_spells_them(tmp_path):
+    assert load(tree(tmp_path, "cafe\u0301/a.png")).labels.tolist() == ["caf\u00e9"]

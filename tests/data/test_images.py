@@ -60,6 +60,14 @@ def test_16_bit_values_are_scaled_not_clipped(tmp_path, stored, expected):
     assert (decode(tmp_path / "deep.png", COLOUR) == expected).all()
 
 
+def test_a_palette_gives_colours_and_its_clear_entry_is_white(tmp_path):
+    image = Image.fromarray(np.eye(8, dtype=np.uint8))
+    image.putpalette([200, 30, 30, 0, 0, 0])
+    image.save(tmp_path / "a.png", transparency=1)
+    assert working_shape([tmp_path / "a.png"], None, None) == COLOUR
+    assert decode(tmp_path / "a.png", COLOUR)[0, :2].tolist() == [[255, 255, 255], [200, 30, 30]]
+
+
 def test_transparency_goes_over_white():
     clear = np.zeros((1, 8, 8, 4), np.uint8)
     assert (to_working_size(as_pictures(clear), COLOUR) == 255).all()

@@ -43,6 +43,8 @@ def test_labels_are_optional(manifest):
         (CLEAN.replace("c.png", "d.png"), "row 4: there is no file"),
         (CLEAN.replace("NA", "cat, black"), "row 3: more cells"),
         (CLEAN.replace("NA", '"NA'), "row 3: .* quote"),
+        pytest.param(CLEAN + 'a,"' + "b\n" * 70_000, "row 5: .* quote", id="endless quote"),
+        pytest.param(CLEAN.replace("c.png", "c" * 300), "row 4: there is no file", id="long name"),
         (CLEAN.replace("path", "file"), "column named path"),
         (CLEAN.replace("label", "label,Label"), "more than one label"),
         ("path,label\n", "lists no images"),
@@ -52,3 +54,8 @@ def test_a_fault_is_reported_with_its_row(manifest, text, message):
     manifest.write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         load(manifest)
+
+
+def test_a_no_break_space_makes_no_second_class(manifest):
+    manifest.write_text("path,label\nimg/a.png,red fox\nimg/b.png,red\xa0fox\n", encoding="utf-8")
+    assert load(manifest).labels.tolist() == ["red fox", "red fox"]

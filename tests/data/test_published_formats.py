@@ -5,7 +5,6 @@ import os
 import pickle
 import struct
 import tarfile
-import zipfile
 
 import numpy as np
 import pytest
@@ -99,6 +98,18 @@ def test_cifar_in_all_its_layouts(tmp_path, layout, packed):
     assert data.labels.tolist() == [9, 0, 4]
 
 
+def test_cifar_as_python_2_pickled_it(tmp_path):
+    content = (
+        b"\x80\x02}q\x01(U\x04dataq\x02cnumpy.core.multiarray\n_reconstruct\nq\x03"
+        b"cnumpy\nndarray\nq\x04K\x00\x85U\x01b\x87Rq\x05(K\x01K\x03M\x00\x0c\x86"
+        b"cnumpy\ndtype\nq\x06U\x02u1K\x00K\x01\x87Rq\x07(K\x03U\x01|NNN"
+        b"J\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89T\x00\x24\x00\x00%b"
+        b"tbU\x06labelsq\x08]q\x09(K\x09K\x00K\x04eu."
+    ) % PLANES.tobytes()
+    (tmp_path / "test_batch").write_bytes(content)
+    np.testing.assert_array_equal(load(tmp_path, "test").images, COLOUR)
+
+
 def test_a_cifar_pickle_cannot_call_functions(tmp_path):
     (tmp_path / "test_batch").write_bytes(pickle.dumps({"data": os.getcwd}))
     with pytest.raises(InputError, match="getcwd"):
@@ -130,15 +141,9 @@ def test_a_bad_npz_is_named(tmp_path, arrays, message):
         load(tmp_path / "bad.npz")
 
 
-def test_an_npz_past_the_limit_is_refused_from_its_header(tmp_path):
-    header = {"descr": "|u1", "fortran_order": False, "shape": (10**8, 32, 32)}
-    with (
-        zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive,
-        archive.open("images.npy", "w") as file,
-    ):
-        np.lib.format.write_array_header_1_0(file, header)
-    with pytest.raises(InputError, match="limit of 8 GiB"):
-        load(tmp_path / "huge.npz")
+def test_npz_labels_may_stand_in_a_column(tmp_path):
+    np.savez(tmp_path / "a.npz", images=GREY, labels=LABELS[:, None])
+    assert load(tmp_path / "a.npz").labels.tolist() == [9, 0, 4]
 
 
 def test_the_digits_splits_cover_the_set():

@@ -10,6 +10,7 @@ from everlearn._core.block import Indices
 from everlearn._core.errors import FileError, InputError, reason
 from everlearn._core.files import PathLike
 from everlearn._data.dataset import Dataset
+from everlearn._data.limits import check_parsed_size
 from everlearn._data.supplied import first_file, not_found, places_for
 
 _ATTRIBUTE_LISTS = ("list_attr_celeba.txt", "list_attr_celeba.csv")
@@ -82,6 +83,7 @@ def _read_partition(path: Path, names: list[str]) -> list[str]:
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     """The number and the cells of each filled line, whether spaces or commas part them."""
     try:
+        check_parsed_size(path, path.stat().st_size)
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             for number, line in enumerate(file, 1):
                 if cells := line.translate(_SEPARATORS).split():

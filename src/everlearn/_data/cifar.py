@@ -1,9 +1,7 @@
 """CIFAR-10 and CIFAR-100: the binary and the Python version, as archives or unpacked."""
 
-import io
-import pickle
+import gzip
 import tarfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +11,8 @@ from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError, reason
 from everlearn._data.dataset import Dataset
-from everlearn._data.limits import check_unpacked_size
+from everlearn._data.limits import check_parsed_size, read_whole
+from everlearn._data.pickled import read_batch
 
 _IMAGE_BYTES = 3 * 32 * 32
 
@@ -52,26 +51,28 @@ def read_cifar(place: Path, split: str, classes: int) -> Dataset | None:
             if contents := _contents(place, layout, names):
                 parts = [_parse(contents[name], layout.label_bytes) for name in names]
                 return _dataset(parts, classes)
-        except (
-            *(ValueError, TypeError, KeyError, OSError, EOFError),
-            *(tarfile.TarError, zlib.error, pickle.UnpicklingError),
-        ) as error:
-            raise InputError(f"cannot read {layout.archive} in {place}: {reason(error)}") from None
+        except Exception as error:  # tarfile and pickle raise many types on damaged data
+            raise InputError(
+                f"cannot read {layout.archive} in {place}: {reason(error):.300}"
+            ) from None
     return None
 
 
 def _contents(place: Path, layout: _Layout, names: tuple[str, ...]) -> dict[str, bytes]:
     for folder in (place / layout.folder, place):
         if all((folder / name).is_file() for name in names):
-            return {name: (folder / name).read_bytes() for name in names}
+            return {name: read_whole(folder / name) for name in names}
     archive = place / f"{layout.archive}.tar.gz" if place.is_dir() else place
     if archive.name != f"{layout.archive}.tar.gz" or not archive.is_file():
         return {}
     contents = {}
-    with tarfile.open(archive, "r|gz", bufsize=2**16) as tar:
+    with (
+        _BoundedGzip(archive) as unpacked,
+        tarfile.open(fileobj=unpacked, mode="r|", bufsize=2**16) as tar,
+    ):
         for member in tar:
             name = PurePosixPath(member.name).name
-            check_unpacked_size(member.name, member.size)
+            check_parsed_size("its unpacked size", member.offset_data + member.size)
             if name in names and member.isfile() and (file := tar.extractfile(member)):
                 contents[name] = file.read()
             if len(contents) == len(names):
@@ -81,9 +82,7 @@ def _contents(place: Path, layout: _Layout, names: tuple[str, ...]) -> dict[str,
 
 def _parse(content: bytes, label_bytes: int) -> tuple[NDArray[Any], NDArray[Any]]:
     if not label_bytes:
-        batch = _ArrayUnpickler(io.BytesIO(content), encoding="latin1").load()
-        labels = batch["fine_labels" if "fine_labels" in batch else "labels"]
-        return np.asarray(batch["data"], np.uint8), np.asarray(labels)
+        return read_batch(content)
     if not content or len(content) % (label_bytes + _IMAGE_BYTES):
         raise InputError("a file does not hold a whole number of records")
     records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + _IMAGE_BYTES)
@@ -98,14 +97,9 @@ def _dataset(parts: list[tuple[NDArray[Any], NDArray[Any]]], classes: int) -> Da
     return Dataset(images=np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), labels=labels)
 
 
-class _ArrayUnpickler(pickle.Unpickler):
-    """Builds arrays and nothing else, so that a data file cannot run code."""
+class _BoundedGzip(gzip.GzipFile):
+    """Bounds what tarfile reads on its own, such as long names."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if module == "numpy" and name in ("ndarray", "dtype"):
-            return getattr(np, name)
-        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "_reconstruct":
-            return super().find_class("numpy._core.multiarray", name)
-        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
-            return lambda text, _encoding: text.encode("latin1")
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which CIFAR never does")
+    def read(self, size: int | None = -1) -> bytes:
+        check_parsed_size("its unpacked size", self.tell())
+        return super().read(size)

@@ -34,7 +34,8 @@ class Dataset:
 
     def select(self, rows: Any) -> "Dataset":
         """The images picked by a slice, an array of indices or a boolean mask."""
-        indices = np.arange(len(self))[rows]
+        by_index = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        indices = rows if by_index else np.arange(len(self))[rows]
         images = self.images
         return replace(
             self,

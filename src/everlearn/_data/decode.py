@@ -28,6 +28,10 @@ class Shape(NamedTuple):
     side: int
     channels: int
 
+    @property
+    def image_bytes(self) -> int:
+        return self.side * self.side * self.channels
+
 
 def natural_shape(picture: Picture) -> Shape:
     """The longer side and the channels, from the header alone."""

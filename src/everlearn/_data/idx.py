@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError, reason
 from everlearn._data.dataset import Dataset
-from everlearn._data.limits import check_unpacked_size
+from everlearn._data.limits import check_pixels, check_unpacked_size, read_at_most
 
 _UNSIGNED_BYTES = b"\0\0\x08"
 
@@ -45,10 +45,14 @@ def _read(path: Path, rank: int) -> NDArray[np.uint8]:
             if file.read(4) != _UNSIGNED_BYTES + bytes([rank]):
                 raise InputError(f"it is not an IDX file of bytes in {rank} dimensions")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            if 0 in shape:
+                raise InputError("it is empty")
+            if rank == 3:
+                check_pixels(shape[2], shape[1])
             check_unpacked_size("it", math.prod(shape))
-            values = np.frombuffer(file.read(math.prod(shape) + 1), np.uint8)
+            values = np.frombuffer(read_at_most(file, math.prod(shape) + 1), np.uint8)
             if len(values) != math.prod(shape):
                 raise InputError(f"its length does not fit the shape {shape} in its header")
-            return values.reshape(shape).copy()
+            return values.reshape(shape)
     except (ValueError, OSError, EOFError, struct.error, zlib.error) as error:
         raise InputError(f"cannot read {path}: {reason(error)}") from None

@@ -67,7 +67,7 @@ def to_working_size(pictures: Pictures, shape: Shape) -> Images:
     size = (shape.side, shape.side, shape.channels)
     if isinstance(pictures, np.ndarray) and pictures.shape[1:] == size:
         return pictures
-    check_unpacked_size(f"a batch of {len(pictures):,} images", len(pictures) * int(np.prod(size)))
+    check_unpacked_size(f"a batch of {len(pictures):,} images", len(pictures) * shape.image_bytes)
     images = np.empty((len(pictures), *size), np.uint8)
     for row, outcome in enumerate(decode_each(pictures, shape)):
         if isinstance(outcome, ImageFileError):

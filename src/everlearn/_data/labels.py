@@ -1,5 +1,6 @@
 """Whatever a caller passes as `labels`, as plain integers or strings."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -24,6 +25,11 @@ def as_labels(labels: LabelsLike, count: int) -> list[Label]:
     if len(set(map(type, checked))) > 1:
         raise InputError("labels mix integers and strings; use one kind")
     return checked
+
+
+def tidy_label(text: str) -> str:
+    """One spelling for look-alikes: macOS splits accents off; web pages bring no-break spaces."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _as_label(value: Any, position: int) -> Label:

@@ -1,9 +1,14 @@
 """The largest inputs that are read, so that a small file cannot exhaust the memory."""
 
+import io
+from pathlib import Path
+
 from everlearn._core.errors import InputError
 
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_UNPACKED_BYTES = 8 * 2**30
+MAX_PARSED_BYTES = 512 * 2**20
+"""For a file that is parsed as a whole: a manifest, a list of attributes, a CIFAR archive."""
 
 
 def check_pixels(width: int, height: int) -> None:
@@ -17,3 +22,21 @@ def check_unpacked_size(name: object, size: int) -> None:
             f"{name} takes {size / 2**30:.1f} GiB in memory, past the limit of "
             f"{MAX_UNPACKED_BYTES // 2**30} GiB; split it into parts"
         )
+
+
+def check_parsed_size(name: object, size: int) -> None:
+    if size > MAX_PARSED_BYTES:
+        raise InputError(f"{name} is past the limit of {MAX_PARSED_BYTES // 2**20} MiB")
+
+
+def read_whole(path: Path) -> bytes:
+    check_parsed_size(path, path.stat().st_size)
+    return path.read_bytes()
+
+
+def read_at_most(file: io.BufferedIOBase, size: int) -> bytearray:
+    """Unlike `file.read(size)`, this takes memory for what is there, not for what is claimed."""
+    content = bytearray()
+    while len(content) < size and (part := file.read(min(size - len(content), 2**20))):
+        content += part
+    return content

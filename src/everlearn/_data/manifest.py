@@ -3,19 +3,26 @@
 import codecs
 import csv
 import io
+import os
 import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
+from everlearn._data.labels import tidy_label
+from everlearn._data.limits import read_whole
 
 _DELIMITERS = ",;\t|"
-Rows = list[tuple[int, list[str]]]
+_ROWS_ABOVE_HEADER = 1000
+Rows = Iterator[tuple[int, list[str]]]
 
 
-def read_manifest(manifest: Path, *, labelled: bool = True) -> Dataset:
+def read_manifest(manifest: Path, *, labelled: bool = True, missing_ok: bool = False) -> Dataset:
     """Without `labelled`, the label column is not looked at."""
     header, rows = _table(manifest)
     for name in ("path", "label"):
@@ -24,65 +31,80 @@ def read_manifest(manifest: Path, *, labelled: bool = True) -> Dataset:
     labelled = labelled and "label" in header
     files, labels = [], []
     for number, cells in rows:
-        where = f"{manifest}, row {number}"
-        if any(cells[len(header) :]):
-            raise InputError(f"{where}: more cells than the header has; quote text with commas")
-        row = dict(zip(header, cells, strict=False))
-        if any(
-            "\n" in row.get(name, "") or "\r" in row.get(name, "") for name in ("path", "label")
-        ):
-            raise InputError(f"{where}: a cell runs on into the next line; is a quote left open?")
-        files.append(_locate(manifest.parent, row.get("path", ""), where))
-        if labelled and not row.get("label"):
-            raise InputError(f"{where}: the label is empty")
-        labels.append(unicodedata.normalize("NFC", row.get("label", "")))
+        try:
+            written, label = _fields(header, cells, labelled)
+            files.append(_locate(manifest.parent, written, missing_ok))
+        except InputError as error:
+            raise InputError(f"{manifest}, row {number}: {error}") from None
+        labels.append(label)
     if not files:
         raise InputError(f"{manifest} lists no images")
     return Dataset(images=files, labels=np.array(labels) if labelled else None)
 
 
 def _table(manifest: Path) -> tuple[list[str], Rows]:
-    """The header, wherever it stands, and the filled rows below it with their numbers."""
-    text = _text(manifest.read_bytes())
-    tables = []
+    """The header, wherever it stands, and the filled rows below it."""
+    content = read_whole(manifest)
+    encoding, tables = _encoding(content), []
     for delimiter in _DELIMITERS:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        try:
-            rows = [(n, [cell.strip() for cell in cells]) for n, cells in enumerate(reader, 1)]
-        except csv.Error:
-            continue
-        for number, cells in rows:
-            header = [cell.lower() for cell in cells]
-            if "path" in header:
-                tables.append((header, [row for row in rows[number:] if any(row[1])]))
-                break
+        text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace", newline="")
+        rows = _filled_rows(manifest, text, delimiter)
+        with suppress(InputError):  # a wrong delimiter can make any row unreadable
+            for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
+                if "path" in (header := [cell.lower() for cell in cells]):
+                    tables.append((header, rows))
+                    break
     if not tables:
         raise InputError(f"{manifest} has no header row with a column named path")
     return max(tables, key=lambda table: len(table[0]))
 
 
-def _text(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-le" if content[0] else "utf-16-be", errors="replace")
+def _filled_rows(manifest: Path, lines: Iterator[str], delimiter: str) -> Rows:
+    """Numbered as a spreadsheet numbers them."""
+    number = 0
     try:
-        return content.decode("utf-8-sig")
+        for number, row in enumerate(
+            csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+        ):
+            if any(cells := [cell.strip() for cell in row]):
+                yield number, cells
+    except csv.Error as error:
+        raise InputError(f"{manifest}, row {number + 1}: {error}; is a quote left open?") from None
+
+
+def _encoding(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in content[:2]:
+        return "utf-16-le" if content[0] else "utf-16-be"
+    try:
+        content.decode("utf-8")
     except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+        return "cp1252"
+    return "utf-8-sig"
 
 
-def _locate(folder: Path, written: str, where: str) -> Path:
-    if not written:
-        raise InputError(f"{where}: the path is empty")
+def _fields(header: list[str], cells: list[str], labelled: bool) -> tuple[str, str]:
+    if any(cells[len(header) :]):
+        raise InputError("more cells than the header has; quote text with commas")
+    row = dict(zip(header, cells, strict=False))
+    path, label = row.get("path", ""), row.get("label", "")
+    if "\n" in path + label or "\r" in path + label:
+        raise InputError("a cell runs on into the next line; is a quote left open?")
+    if not path:
+        raise InputError("the path is empty")
+    if labelled and not label:
+        raise InputError("the label is empty")
+    return path, tidy_label(label)
+
+
+def _locate(folder: Path, written: str, missing_ok: bool) -> Path:
     slashed = written.replace("\\", "/")
-    for spelling in (
-        written,
-        slashed,
-        *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD")),
-    ):
-        if (folder / spelling).is_file():
-            return folder / spelling
-    raise InputError(f"{where}: there is no file {folder / slashed}")
+    tidy = tidy_label(slashed)
+    in_any_locale = os.fsdecode(slashed.encode())
+    for spelling in (written, slashed, tidy, unicodedata.normalize("NFD", tidy), in_any_locale):
+        if os.path.isfile(file := folder / spelling):  # noqa: PTH113 (Path's raises on long names)
+            return file
+    if missing_ok and not os.path.exists(folder / slashed):  # noqa: PTH110
+        return folder / slashed
+    raise InputError(f"there is no file {folder / slashed}")

@@ -13,6 +13,8 @@ from everlearn._core.errors import FileError
 from everlearn._core.files import PathLike
 from everlearn._data.cifar import read_cifar
 from everlearn._data.dataset import Dataset
+from everlearn._data.download import Progress
+from everlearn._data.download import download as fetch
 from everlearn._data.idx import file_names, read_idx_set
 from everlearn._data.rooms import rooms_sample
 
@@ -82,7 +84,14 @@ def canonical_name(text: str) -> str | None:
     return next((name for name in NAMES if _bare(name) == _bare(text)), None)
 
 
-def read_named(name: str, split: str, data_dir: PathLike | None, *, download: bool) -> Dataset:
+def read_named(
+    name: str,
+    split: str,
+    data_dir: PathLike | None,
+    *,
+    download: bool,
+    progress: Progress | None = None,
+) -> Dataset:
     if name == "digits":
         return _digits(split)
     if name == "rooms":
@@ -95,11 +104,8 @@ def read_named(name: str, split: str, data_dir: PathLike | None, *, download: bo
             return dataset
     if not download:
         raise FileError(f"{name} was not found in {', '.join(map(str, places))}")
-
-    from everlearn._data import download as downloads  # pooch is slow to import
-
     for file, checksum in published.checksums[split].items():
-        downloads.download(file, checksum, published.mirrors, cache)
+        fetch(file, checksum, published.mirrors, cache, progress)
     return read_named(name, split, data_dir, download=False)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,8 @@ _ARRAYS = ("images", "labels", "factors", "factor_names")
 def read_npz(path: Path) -> Dataset:
     try:
         return _dataset(_arrays(path))
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {reason(error)}") from None
+    except Exception as error:  # zipfile and NumPy raise many types on damaged data
+        raise InputError(f"cannot read {path}: {reason(error):.300}") from None
 
 
 def _arrays(path: Path) -> dict[str, NDArray[Any]]:
@@ -41,7 +40,10 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
         shape, _, dtype = read_header(file)
         if dtype.hasobject:
             raise InputError(f"{name} holds pickled objects; save it as numbers or strings")
-        check_unpacked_size(name, math.prod(shape) * dtype.itemsize)
+        size = math.prod(shape) * dtype.itemsize
+        check_unpacked_size(name, size)
+        if size > archive.getinfo(f"{name}.npy").file_size:
+            raise InputError(f"{name} is cut short")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)
 
@@ -52,7 +54,7 @@ def _dataset(arrays: dict[str, NDArray[Any]]) -> Dataset:
     images = np.asarray(as_pictures(arrays["images"]))
     if not len(images):
         raise InputError("it holds no images")
-    labels = np.array(as_labels(arrays["labels"], len(images))) if "labels" in arrays else None
+    labels = _labels(arrays["labels"], len(images)) if "labels" in arrays else None
     if "factors" not in arrays:
         return Dataset(images=images, labels=labels)
     factors = arrays["factors"]
@@ -63,3 +65,10 @@ def _dataset(arrays: dict[str, NDArray[Any]]) -> Dataset:
         raise InputError(f"factor_names must hold {factors.shape[1]} names")
     levels = np.stack([np.unique(column, return_inverse=True)[1] for column in factors.T], axis=1)
     return Dataset(images=images, labels=labels, factors=levels, factor_names=(*map(str, names),))
+
+
+def _labels(stored: NDArray[Any], count: int) -> NDArray[Any]:
+    if stored.shape not in ((count,), (count, 1)):  # Keras keeps labels in a column
+        found = f"{len(stored)} labels" if stored.ndim == 1 else f"labels of shape {stored.shape}"
+        raise InputError(f"it holds {count} images but {found}")
+    return np.array(as_labels(stored.ravel(), count))

@@ -1,10 +1,12 @@
 """From a path or a name to the reader that fits it."""
 
+import os
 from pathlib import Path
 
 from everlearn._core.errors import EverlearnError, FileError, InputError, reason
 from everlearn._core.files import PathLike
 from everlearn._data.dataset import Dataset
+from everlearn._data.download import Progress
 from everlearn._data.folders import IMAGE_SUFFIXES, read_folder
 from everlearn._data.manifest import read_manifest
 from everlearn._data.named import NAMES, PUBLISHED, canonical_name, read_named
@@ -18,24 +20,30 @@ def open_source(
     *,
     download: bool = True,
     labelled: bool = True,
+    missing_ok: bool = False,
+    progress: Progress | None = None,
 ) -> Dataset:
-    """An existing path wins over a name. Without `labelled`, faults in labels are let pass."""
+    """An existing path wins over a name.
+
+    Without `labelled`, faults in labels are let pass. With `missing_ok`, a manifest may list
+    files that do not exist. `progress` shows how far a download has got.
+    """
     if split not in ("train", "test"):
         raise InputError(f"split must be 'train' or 'test', not {split!r}")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on a name like ~old)
     try:
         if path.exists():
-            return _read_path(path, split, labelled)
+            return _read_path(path, split, labelled, missing_ok)
         if name := canonical_name(str(source)):
-            return read_named(name, split, data_dir, download=download)
+            return read_named(name, split, data_dir, download=download, progress=progress)
     except EverlearnError:
         raise
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         raise FileError(f"cannot read {source}: {reason(error)}") from None
     raise FileError(f"{source} is no file or folder, nor a known data set ({', '.join(NAMES)})")
 
 
-def _read_path(path: Path, split: str, labelled: bool) -> Dataset:
+def _read_path(path: Path, split: str, labelled: bool, missing_ok: bool) -> Dataset:
     for published in PUBLISHED.values():
         if (dataset := published.read(path, split)) is not None:
             return dataset
@@ -45,7 +53,7 @@ def _read_path(path: Path, split: str, labelled: bool) -> Dataset:
     if suffix == ".npz":
         return read_npz(path)
     if suffix in (".csv", ".tsv", ".txt"):
-        return read_manifest(path, labelled=labelled)
+        return read_manifest(path, labelled=labelled, missing_ok=missing_ok)
     if suffix in IMAGE_SUFFIXES:
         return Dataset(images=[path])
     raise InputError(f"{path} is not a folder, an image, a .csv manifest or an .npz archive")
