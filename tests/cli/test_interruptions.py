@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import subprocess
@@ -8,16 +9,17 @@ import numpy as np
 import pytest
 
 import everlearn
-from everlearn._cli import learn
+from everlearn._cli import checkpoints
+from everlearn._cli.job import Job
 from everlearn._storage import lock
-from tests.helpers import there_and_back
+from tests.helpers import bars, there_and_back, write_classes
 
 COMMAND = "learn stream.npz --epochs 2 --set width=0.25 --model"
 
 KILLED_WHILE_SAVING = """
 import os, signal
-from everlearn._cli import app, learn
-learn._SECONDS_BETWEEN_SAVES = 0
+from everlearn._cli import app, checkpoints
+checkpoints.Checkpoints.is_due = lambda _: True
 syncs = iter(range(6, -1, -1))
 os.fsync = lambda _: next(syncs) or os.kill(os.getpid(), signal.SIGKILL)
 app.main()
@@ -40,9 +42,9 @@ def test_a_signal_saves_and_the_same_command_finishes(run, uninterrupted, monkey
                 os.kill(os.getpid(), number)
             yield part
 
-    parts = learn._Job.parts
+    parts = Job.parts
     with monkeypatch.context() as patch:
-        patch.setattr(learn._Job, "parts", parts_then_signal)
+        patch.setattr(Job, "parts", parts_then_signal)
         run(f"{COMMAND} m", expect=128 + number)
     assert everlearn.load("m").n_seen_ == 1200 + 2 * 256
     assert "Going on from image 1,712" in run(f"{COMMAND} m").err
@@ -63,3 +65,56 @@ def test_a_second_writer_is_refused(run, uninterrupted):
     with lock.exclusive(Path("whole")):
         assert "in use" in run(f"{COMMAND} whole", expect=2).err
     assert Path("whole").read_bytes() == uninterrupted
+
+
+@pytest.fixture
+def disk_fills_at_the_third_save(monkeypatch):
+    """Afterwards there is room again."""
+    syncs = iter(range(4, -1000, -1))  # each save syncs its file and its folder
+
+    def sync(_descriptor):
+        if not next(syncs):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def arm():
+        monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+        monkeypatch.setattr(os, "fsync", sync)
+
+    return arm
+
+
+def test_after_a_full_disk_the_same_command_finishes(run, disk_fills_at_the_third_save):
+    write_classes(Path("pets"), bars(300))
+    command = "learn pets --epochs 2 --set width=0.25 --model"
+    run(f"{command} whole")
+    disk_fills_at_the_third_save()
+    assert "m: No space left" in run(f"{command} m", expect=2).err
+    assert everlearn.load("m").n_seen_ == 300
+    run(f"{command} m")
+    assert Path("m").read_bytes() == Path("whole").read_bytes()
+
+
+def test_other_data_does_not_take_up_a_stopped_job(run, disk_fills_at_the_third_save):
+    images, labels = bars(600)
+    np.savez("stream.npz", images=images, labels=labels)
+    disk_fills_at_the_third_save()
+    run(f"{COMMAND} m", expect=2)
+    images[-1, 0, 0] += 1
+    np.savez("stream.npz", images=images, labels=labels)
+    assert "stopped part-way" in run(f"{COMMAND} m").err
+    assert everlearn.load("m").n_seen_ == 512 + 1200
+
+
+def test_divergence_leaves_the_last_good_model(run, uninterrupted, monkeypatch):
+    def spoil_later(model, images, labels):
+        if model.n_seen_ == 2400 + 512:
+            next(model._experts[0].network.parameters()).data.fill_(np.inf)
+        return partial_fit(model, images, labels)
+
+    partial_fit = everlearn.VariGrow.partial_fit
+    monkeypatch.setattr(everlearn.VariGrow, "partial_fit", spoil_later)
+    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+    assert "diverged" in run(f"{COMMAND} whole", expect=2).err
+    saved = everlearn.load("whole")
+    assert saved.n_seen_ == 2400 + 512
+    assert np.isfinite(saved.predict_proba(bars(8)[0])).all()

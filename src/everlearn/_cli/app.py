@@ -86,14 +86,16 @@ def learn(
     data_dir: DataDir = None,
     device: Device = None,
     skip_bad: SkipBad = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print events as JSON lines.")] = False,
 ) -> None:
     """Create a model from DATA, or continue one."""
-    from everlearn._cli.choices import gather_settings
+    from everlearn._cli.choices import Choices, gather_settings
     from everlearn._cli.inputs import Source
     from everlearn._cli.learn import run_learn
 
     settings = gather_settings(assignments or [], seed=seed, backbone=backbone, device=device)
-    run_learn(Source(data, split, data_dir, skip_bad), model, method, settings, epochs, shuffle)
+    source, choices = Source(data, split, data_dir, skip_bad), Choices(method, settings)
+    run_learn(source, model, choices, epochs, shuffle, as_json)
 
 
 @app.command()

@@ -1,12 +1,60 @@
 """The method and settings that `learn` is asked for, and whether a saved model agrees."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from everlearn._core.errors import InputError
 from everlearn._learners.base import Learner
-from everlearn._learners.registry import learner_class
+from everlearn._learners.registry import create, learner_class, load
+
+
+@dataclass(frozen=True)
+class Choices:
+    method: str | None
+    settings: Mapping[str, Any]
+
+    def saved_or_named(self, path: Path) -> Learner[Any] | None:
+        """The model in `path`, or else a new one. None if the data must decide its method."""
+        model: Learner[Any] | None = None
+        if path.exists():
+            model = load(path, device=self.settings.get("device"))
+            self._check_agreement(model, path)
+        elif self.method is not None:
+            model = create(self.method, **self.settings)
+        return model
+
+    def default(self, *, labelled: bool) -> Learner[Any]:
+        model: Learner[Any] = create("varigrow" if labelled else "cudos", **self.settings)
+        return model
+
+    def check_for_defaults(self) -> None:
+        """Refuse at once the settings that would be refused whatever the data."""
+        try:
+            self.default(labelled=False)
+        except InputError:
+            self.default(labelled=True)
+
+    def _check_agreement(self, model: Learner[Any], path: Path) -> None:
+        if self.method is not None and learner_class(self.method) is not type(model):
+            raise InputError(
+                f"{path} is a {model._METHOD} model, but --method asks for {self.method}"
+            )
+        saved = model.settings
+        asked = model._SETTINGS.resolve({**saved, **self.settings}).model_dump()
+        side, channels = working_size(model)
+        in_effect = {**saved, "image_size": side, "channels": channels, "device": asked["device"]}
+        differences = [
+            f"{name} is {in_effect[name]}, not {asked[name]}"
+            for name in self.settings
+            if asked[name] not in (saved[name], in_effect[name])
+        ]
+        if differences:
+            raise InputError(
+                f"{path} was made with other settings: {'; '.join(differences)}. "
+                "Leave them out, or start a new model file"
+            )
 
 
 def gather_settings(assignments: Sequence[str], **flags: object) -> dict[str, Any]:
@@ -23,22 +71,8 @@ def gather_settings(assignments: Sequence[str], **flags: object) -> dict[str, An
     return settings
 
 
-def check_agreement(
-    model: Learner[Any], path: Path, method: str | None, settings: Mapping[str, Any]
-) -> None:
-    if method is not None and learner_class(method) is not type(model):
-        raise InputError(f"{path} is a {model._METHOD} model, but --method asks for {method}")
-    saved = model.settings
-    asked = model._SETTINGS.resolve({**saved, **settings}).model_dump()
-    side, _, channels = model.image_shape_ or (None, None, None)
-    in_effect = {**saved, "image_size": side, "channels": channels, "device": asked["device"]}
-    differences = [
-        f"{name} is {in_effect[name]}, not {asked[name]}"
-        for name in settings
-        if asked[name] not in (saved[name], in_effect[name])
-    ]
-    if differences:
-        raise InputError(
-            f"{path} was made with other settings: {'; '.join(differences)}. "
-            "Leave them out, or start a new model file"
-        )
+def working_size(model: Learner[Any]) -> tuple[int | None, int | None]:
+    """The side and the channels, as far as the model or its settings have fixed them."""
+    if model.image_shape_ is None:
+        return model.settings["image_size"], model.settings["channels"]
+    return model.image_shape_[1:]

@@ -1,13 +1,15 @@
 """`everlearn evaluate`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from everlearn._cli import terminal
-from everlearn._cli.answers import apply, read_for
+from everlearn._cli.answers import fitted_shape
 from everlearn._cli.inputs import Source, match_labels
+from everlearn._core.block import Images, Indices
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
 from everlearn._learners.classifier import Classifier
@@ -16,12 +18,17 @@ from everlearn._learners.registry import load
 from everlearn._metrics.classification import class_report
 from everlearn._metrics.reconstruction import squared_errors
 
+Batches = Iterator[tuple[Indices, Images]]
+
 
 def run_evaluate(source: Source, path: Path, as_json: bool, device: str | None) -> None:
     model = load(path, device=device)
     classifies = isinstance(model, Classifier)
-    dataset, _ = read_for(model, path, source, labelled=classifies)
-    scores = _class_scores(model, dataset, source) if classifies else _code_scores(model, dataset)
+    shape, dataset = fitted_shape(model, path), source.open(labelled=classifies)
+    if classifies and dataset.labels is None:
+        raise InputError(f"{source.data} has no labels to measure accuracy against; use predict")
+    batches = source.batches(dataset, shape, "Scoring")
+    scores = (_class_scores if classifies else _code_scores)(model, dataset, batches)
     if as_json:
         terminal.result_json(scores)
     elif classifies:
@@ -30,35 +37,38 @@ def run_evaluate(source: Source, path: Path, as_json: bool, device: str | None) 
         _print_code_scores(scores)
 
 
-def _class_scores(model: Classifier[Any], dataset: Dataset, source: Source) -> dict[str, Any]:
-    if dataset.labels is None:
-        raise InputError(f"{source.data} has no labels to measure accuracy against; use predict")
-    classes = model.classes_.tolist()
-    guesses = apply("Predicting", model.predict, dataset).tolist()
-    return class_report(match_labels(dataset.labels.tolist(), classes), guesses, classes)
+def _class_scores(model: Classifier[Any], dataset: Dataset, batches: Batches) -> dict[str, Any]:
+    classes, labels = model.classes_.tolist(), np.asarray(dataset.labels)
+    truth, guesses = [], []
+    for rows, images in batches:
+        truth += match_labels(labels[rows].tolist(), classes)
+        guesses += model.predict(images).tolist()
+    return class_report(truth, guesses, classes)
 
 
-def _code_scores(model: CUDOS, dataset: Dataset) -> dict[str, Any]:
-    def errors(images: Any) -> Any:
-        return squared_errors(images, model.inverse_transform(model.transform(images)))
-
+def _code_scores(model: CUDOS, dataset: Dataset, batches: Batches) -> dict[str, Any]:
+    parts = []
+    for rows, images in batches:
+        codes = model.transform(images)
+        parts.append((rows, codes, squared_errors(images, model.inverse_transform(codes))))
+    rows, codes, errors = (np.concatenate(column) for column in zip(*parts, strict=True))
     scores: dict[str, Any] = {
-        "reconstruction_mse": float(apply("Reconstructing", errors, dataset).mean()),
-        "n_images": len(dataset),
+        "reconstruction_mse": float(errors.mean()),
+        "n_images": len(rows),
         "active_dims": model.active_dims_,
     }
     if dataset.factors is not None:
         from everlearn._metrics.factors import information, mig, varying  # slow to import
 
-        codes = apply("Encoding", model.transform, dataset)
-        shares = information(codes, dataset.factors)
-        scores["mig"] = mig(codes, dataset.factors)
+        factors = dataset.factors[rows]
+        shares = information(codes, factors)
+        scores["mig"] = mig(codes, factors)
         scores["factors"] = {
             dataset.factor_names[k]: {
                 "dimension": int(shares[:, k].argmax()),
                 "information": float(shares[:, k].max()),
             }
-            for k in np.flatnonzero(varying(dataset.factors))
+            for k in np.flatnonzero(varying(factors))
         }
     return scores
 

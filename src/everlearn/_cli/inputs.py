@@ -1,19 +1,31 @@
-"""Reading the DATA argument: every image is decoded before any model is touched."""
+"""Reading the DATA argument, a few images at a time."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from everlearn._cli import terminal
+from everlearn._core.block import Images, Indices
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape, natural_shape
-from everlearn._data.images import decode_each, shape_for, to_working_size, working_shape
+from everlearn._data.images import (
+    LARGEST_AUTOMATIC_SIDE,
+    decode_each,
+    shape_for,
+    to_working_size,
+    working_shape,
+)
 from everlearn._data.labels import Label
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.sources import open_source
+
+_IMAGES_PER_BATCH = 1024
+_BYTES_PER_BATCH = 32 * 2**20
 
 
 @dataclass(frozen=True)
@@ -24,46 +36,82 @@ class Source:
     skip_bad: bool
 
     def open(self, *, labelled: bool) -> Dataset:
-        return open_source(self.data, self.split, self.data_dir, labelled=labelled)
+        return open_source(
+            self.data,
+            self.split,
+            self.data_dir,
+            labelled=labelled,
+            missing_ok=self.skip_bad,
+            progress=terminal.progress,
+        )
+
+    def batches(
+        self, dataset: Dataset, shape: Shape, title: str
+    ) -> Iterator[tuple[Indices, Images]]:
+        """The readable images at the working size, in order, with their rows in `dataset`."""
+        size = min(_IMAGES_PER_BATCH, _BYTES_PER_BATCH // shape.image_bytes)
+        readable = 0
+        with terminal.progress(title, len(dataset)) as advance:
+            for start in range(0, len(dataset), size):
+                pictures = dataset.images[start : start + size]
+                places, images = self._readable(pictures, shape)
+                if len(places):
+                    yield start + places, images
+                readable += len(places)
+                advance(len(pictures))
+        if not readable:
+            raise InputError(f"no image in {self.data} can be read")
 
     def decode(
         self, dataset: Dataset, side: int | None, channels: int | None
     ) -> tuple[Dataset, list[str]]:
-        """The readable images at the working size, and a name for each."""
-        files = dataset.images
-        if isinstance(files, np.ndarray):
-            images = to_working_size(files, working_shape(files, side, channels))
-            return replace(dataset, images=images), [f"{self.data}#{i}" for i in range(len(files))]
+        """All the readable images at once, and a name for each."""
+        shape = shape_of(dataset.images, side, channels)
+        check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
+        batches = zip(*self.batches(dataset, shape, "Reading"), strict=True)
+        rows, images = (np.concatenate(parts) for parts in batches)
+        return replace(dataset.select(rows), images=images), self.names(dataset, rows)
 
-        shape = Shape(side, channels) if side and channels else _shape_of(files, side, channels)
-        size = (len(files), shape.side, shape.side, shape.channels)
-        check_unpacked_size(self.data, int(np.prod(size)))
-        images, good = np.empty(size, np.uint8), list[int]()
-        with terminal.progress("Reading", len(files)) as advance:
-            for row, outcome in enumerate(decode_each([*files], shape)):
-                if not isinstance(outcome, ImageFileError):
-                    images[len(good)] = outcome
-                    good.append(row)
-                elif self.skip_bad:
-                    terminal.note(f"skipped: {outcome}")
-                else:
-                    raise ImageFileError(f"{outcome}; --skip-bad goes on without such files")
-                advance(1)
-        if not good:
-            raise InputError(f"no image in {self.data} can be read")
-        return replace(dataset.select(good), images=images[: len(good)]), [
-            str(files[i]) for i in good
-        ]
+    def names(self, dataset: Dataset, rows: Indices) -> list[str]:
+        if isinstance(dataset.images, list):
+            return [str(dataset.images[row]) for row in rows]
+        return [f"{self.data}#{row}" for row in rows]
+
+    def _readable(self, pictures: Images | list[Path], shape: Shape) -> tuple[Indices, Images]:
+        if not isinstance(pictures, list):
+            return np.arange(len(pictures)), to_working_size(pictures, shape)
+        images = {}
+        for place, outcome in enumerate(decode_quietly(pictures, shape)):
+            if not isinstance(outcome, ImageFileError):
+                images[place] = outcome
+            elif self.skip_bad:
+                terminal.note(f"skipped: {outcome}")
+            else:
+                raise ImageFileError(f"{outcome}; --skip-bad goes on without such files")
+        return np.array([*images]), np.array([*images.values()])
 
 
-def _shape_of(files: Sequence[Path], side: int | None, channels: int | None) -> Shape:
-    shapes = [Shape(1, 1)]
-    for file in files:
-        try:
-            shapes.append(natural_shape(file))
-        except ImageFileError:
-            continue  # decoding meets it again, and reports it
-    return shape_for(shapes, side, channels)
+def decode_quietly(files: Sequence[Path], shape: Shape) -> list[NDArray[np.uint8] | ImageFileError]:
+    """Pillow's warnings name no file, and whatever matters also comes as an error."""
+    with warnings.catch_warnings(action="ignore"):
+        return list(decode_each([*files], shape))
+
+
+def shape_of(pictures: Images | list[Path], side: int | None, channels: int | None) -> Shape:
+    """The working size, from the headers of as few files as will settle it."""
+    if not isinstance(pictures, list):
+        return working_shape(pictures, side, channels)
+    shape = shape_for([Shape(1, 1)], side, channels)
+    largest = Shape(side or LARGEST_AUTOMATIC_SIDE, channels or 3)
+    with warnings.catch_warnings(action="ignore"):
+        for file in pictures:
+            if shape == largest:
+                break
+            try:
+                shape = shape_for([shape, natural_shape(file)], side, channels)
+            except ImageFileError:
+                continue  # decoding meets it again, and reports it
+    return shape
 
 
 def match_labels(labels: Sequence[Label], classes: Sequence[Label]) -> list[Label]:
@@ -77,6 +125,6 @@ def match_labels(labels: Sequence[Label], classes: Sequence[Label]) -> list[Labe
 
 def _as_number(label: Label) -> Label:
     try:
-        return int(label) if str(int(label)) == label else label
+        return int(label) if str(int(label)) == label and abs(int(label)) < 2**63 else label
     except ValueError:
         return label

@@ -1,4 +1,4 @@
-"""`everlearn inspect`, which reads the header alone."""
+"""`everlearn inspect`, which loads no tensor."""
 
 from collections.abc import Mapping
 from pathlib import Path

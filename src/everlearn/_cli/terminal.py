@@ -24,6 +24,10 @@ def result_json(document: Any) -> None:
     sys.stdout.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
+def result_json_line(document: Any) -> None:
+    result(json.dumps(document, allow_nan=False))
+
+
 def table(rows: Sequence[Sequence[object]]) -> None:
     cells = [[_printable(str(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
