@@ -12,6 +12,7 @@ from everlearn._cli.inputs import Source
 from everlearn._cli.tables import write_csv
 from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.files import atomic_write
+from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
 from everlearn._learners.base import Learner
 from everlearn._learners.registry import load
@@ -60,6 +61,14 @@ def run_encode(source: Source, path: Path, out: Path, device: str | None) -> Non
         with atomic_write(out) as file:
             np.save(file, codes)
     terminal.result(f"Wrote {terminal.counted(len(codes), 'code')} to {out}.")
+
+
+def read_for(
+    model: Learner[Any], path: Path, source: Source, *, labelled: bool
+) -> tuple[Dataset, list[str]]:
+    """All of `source` at once, at the model's working size."""
+    shape = fitted_shape(model, path)
+    return source.decode(source.open(labelled=labelled), *shape)
 
 
 def fitted_shape(model: Learner[Any], path: Path) -> Shape:
