@@ -86,16 +86,20 @@ def learn(
     data_dir: DataDir = None,
     device: Device = None,
     skip_bad: SkipBad = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep learning from files as they arrive in a folder.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print events as JSON lines.")] = False,
 ) -> None:
     """Create a model from DATA, or continue one."""
     from everlearn._cli.choices import Choices, gather_settings
+    from everlearn._cli.follow import run_follow
     from everlearn._cli.inputs import Source
     from everlearn._cli.learn import run_learn
 
     settings = gather_settings(assignments or [], seed=seed, backbone=backbone, device=device)
     source, choices = Source(data, split, data_dir, skip_bad), Choices(method, settings)
-    run_learn(source, model, choices, epochs, shuffle, as_json)
+    (run_follow if follow else run_learn)(source, model, choices, epochs, shuffle, as_json)
 
 
 @app.command()
