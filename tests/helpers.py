@@ -7,10 +7,20 @@ import everlearn
 from everlearn._storage import model_file
 
 SIDE = 12
+_NARROW = {"width": 0.0625, "latents": 6}
+_RAMPED = {**_NARROW, "capacity": 4, "capacity_steps": 12}
 SMALL = {
     "varigrow": {"width": 0.25, "memory_size": 120},
     "cudos": {"width": 0.125, "latents": 6, "map_size": 4, "spike_warmup": 4, "anneal_steps": 12},
     "er-ace": {"backbone": "small", "memory_size": 120},
+    "vae": _NARROW,
+    "tc-vae": _NARROW,
+    "capacity-vae": _RAMPED,
+    "continual-tc-vae": _NARROW,
+    "continual-vq-vae": {**_NARROW, "codebook_size": 16, "remembered_codes": 100},
+    "vase": {**_RAMPED, "warmup": 4, "atypicality": 9, "loss_factor": 1.3, "snapshot_every": 4},
+    "curl": {**_NARROW, "warmup": 4, "loss_factor": 1.2, "buffer_size": 70, "buffer_passes": 2},
+    "lgm": _NARROW,
 }
 
 

@@ -26,5 +26,7 @@ def test_create_gives_the_named_class():
 
 @pytest.mark.parametrize("method", everlearn.methods())
 def test_every_setting_is_documented(method):
-    documented = set(re.findall(r"`(\w+)`", (DOCS / "settings.md").read_text(encoding="utf-8")))
+    pages = (DOCS / name for name in ("settings.md", "comparison-methods.md"))
+    text = "".join(page.read_text(encoding="utf-8") for page in pages)
+    documented = set(re.findall(r"`(\w+)`", text))
     assert set(everlearn.create(method).settings) <= documented

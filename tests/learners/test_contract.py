@@ -4,6 +4,10 @@ import copy
 import random
 import subprocess
 import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -23,10 +27,41 @@ def trained(method, count=None, **settings):
     return small(method, **settings).partial_fit(IMAGES[:count], LABELS[:count])
 
 
+class Run(NamedTuple):
+    content: bytes
+    answers: np.ndarray
+    events: list
+    flushed: bytes
+
+
+@cache
+def reference(method, count=None):
+    """What one plain call gives. No test gets the model itself, so none can spoil it."""
+    model = trained(method, count)
+    with TemporaryDirectory() as folder:
+        saved, given = content(model, Path(folder)), answers(model, PROBE)
+        return Run(saved, given, model.flush().events_, content(model, Path(folder)))
+
+
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    """A folder of models, each begun here and finished by one other process."""
+    folder = tmp_path_factory.mktemp("resumed")
+    for method in everlearn.methods():
+        trained(method, 500).save(folder / method)
+    np.savez(folder / "rest.npz", images=IMAGES[500:], labels=LABELS[500:])
+    script = (
+        "import everlearn, numpy\n"
+        "for name in everlearn.methods():\n"
+        "    everlearn.load(name).partial_fit(**numpy.load('rest.npz')).save(name)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+    return folder
+
+
 def test_the_same_seed_repeats_and_another_differs(method, tmp_path):
-    first = trained(method, seed=3)
-    assert content(first, tmp_path) == content(trained(method, seed=3), tmp_path)
-    assert not np.array_equal(answers(first, PROBE), answers(trained(method, seed=4), PROBE))
+    assert content(trained(method), tmp_path) == reference(method).content
+    assert not np.array_equal(answers(trained(method, seed=4), PROBE), reference(method).answers)
 
 
 @pytest.mark.parametrize("size", [1, 37, 500])
@@ -34,7 +69,7 @@ def test_the_cut_into_calls_does_not_matter(method, size, tmp_path):
     model = small(method)
     for start in range(0, len(IMAGES), size):
         model.partial_fit(IMAGES[start : start + size], LABELS[start : start + size])
-    assert content(model, tmp_path) == content(trained(method), tmp_path)
+    assert content(model, tmp_path) == reference(method).content
 
 
 def test_epochs_equal_repeated_calls(method, tmp_path):
@@ -50,14 +85,13 @@ def test_asking_changes_nothing(method, tmp_path):
     for start in range(0, len(IMAGES), 100):
         asked.partial_fit(IMAGES[start : start + 100], LABELS[start : start + 100])
         answers(asked, PROBE)
-    left_alone = trained(method)
-    assert content(asked, tmp_path) == content(left_alone, tmp_path)
-    np.testing.assert_array_equal(answers(asked, PROBE), answers(left_alone, PROBE))
+    assert content(asked, tmp_path) == reference(method).content
+    np.testing.assert_array_equal(answers(asked, PROBE), reference(method).answers)
 
 
 def test_resuming_anywhere_equals_one_run(method, tmp_path):
-    whole = trained(method).flush()
-    decisions = [event.sample + offset for event in whole.events_ for offset in (-1, 0)]
+    whole = reference(method)
+    decisions = [event.sample + offset for event in whole.events for offset in (-1, 0)]
     model, path = small(method), tmp_path / "model.safetensors"
     cuts = sorted({0, 1, 70, 450, 900, *decisions, len(IMAGES)})
     for start, stop in zip([0, *cuts], cuts, strict=False):
@@ -65,26 +99,19 @@ def test_resuming_anywhere_equals_one_run(method, tmp_path):
         before, model = model, everlearn.load(path)
         if stop:
             np.testing.assert_array_equal(answers(model, PROBE), answers(before, PROBE))
-    assert model.flush().events_ == whole.events_
-    assert content(model, tmp_path) == content(whole, tmp_path)
+    assert model.flush().events_ == whole.events
+    assert content(model, tmp_path) == whole.flushed
 
 
-def test_resuming_in_a_new_process_equals_one_run(method, tmp_path):
-    trained(method, 500).save(tmp_path / "model")
-    np.savez(tmp_path / "rest.npz", images=IMAGES[500:], labels=LABELS[500:])
-    script = (
-        "import everlearn, numpy;"
-        "everlearn.load('model').partial_fit(**numpy.load('rest.npz')).save('model')"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    assert (tmp_path / "model").read_bytes() == content(trained(method), tmp_path)
+def test_resuming_in_a_new_process_equals_one_run(method, resumed):
+    assert (resumed / method).read_bytes() == reference(method).content
 
 
 def test_a_deep_copy_goes_on_alone_and_alike(method, tmp_path):
     original = trained(method, 700)
     twin = copy.deepcopy(original).partial_fit(IMAGES[700:], LABELS[700:])
-    assert content(twin, tmp_path) == content(trained(method), tmp_path)
-    assert content(original, tmp_path) == content(trained(method, 700), tmp_path)
+    assert content(twin, tmp_path) == reference(method).content
+    assert content(original, tmp_path) == reference(method, 700).content
 
 
 def test_every_form_of_input_gives_the_same_model(method, tmp_path):
@@ -111,11 +138,11 @@ def test_the_callers_arrays_are_neither_kept_nor_changed(method, tmp_path):
     model = small(method).partial_fit(images, labels)
     np.testing.assert_array_equal(images, IMAGES[:530])
     images[:], labels[:] = 0, 0
-    assert content(model, tmp_path) == content(trained(method, 530), tmp_path)
+    assert content(model, tmp_path) == reference(method, 530).content
 
 
 def test_global_random_state_is_neither_used_nor_moved(method, tmp_path):
-    expected = content(trained(method), tmp_path)
+    expected = reference(method).content
     torch.manual_seed(99)
     before = torch.get_rng_state(), random.getstate()
     model = trained(method)
@@ -132,9 +159,9 @@ def test_the_callers_torch_mode_does_not_matter(method, mode, tmp_path):
     with mode():
         model = trained(method, 600)
         inside = answers(model, PROBE)
-    outside = trained(method, 600)
-    np.testing.assert_array_equal(inside, answers(outside, PROBE))
-    assert content(model.flush(), tmp_path) == content(outside.flush(), tmp_path)
+    outside = reference(method, 600)
+    np.testing.assert_array_equal(inside, outside.answers)
+    assert content(model.flush(), tmp_path) == outside.flushed
 
 
 @pytest.mark.parametrize("count", [0, 100])

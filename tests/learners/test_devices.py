@@ -5,6 +5,7 @@ import torch
 import everlearn
 from everlearn._core.block import Block
 from everlearn._learners import base
+from everlearn._learners.variational.learner import Variational
 from everlearn._nn import devices, optimiser
 from tests.helpers import answers, bars, small, there_and_back
 
@@ -32,6 +33,9 @@ def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
     model = small(method, **({"snapshot_every": 1} if method == "cudos" else {}))
     model._start(base.Shape(images.shape[1], 1))
     model._learn([Block(images[..., None], labels)])
+    if isinstance(model, Variational):  # replay begins with the second context
+        model._enter(1, parent=0)
+        model._learn([Block(images[..., None], labels)])
     assert model._steps >= 2
     assert model._worst_loss.is_meta
 

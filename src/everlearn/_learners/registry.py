@@ -14,6 +14,14 @@ _METHODS = {
     "varigrow": ("varigrow.learner", "VariGrow"),
     "cudos": ("cudos.learner", "CUDOS"),
     "er-ace": ("comparisons.er_ace", "ErAce"),
+    "vae": ("comparisons.vae", "Vae"),
+    "tc-vae": ("comparisons.tc_vae", "TcVae"),
+    "capacity-vae": ("comparisons.capacity_vae", "CapacityVae"),
+    "continual-tc-vae": ("comparisons.continual_tc_vae", "ContinualTcVae"),
+    "continual-vq-vae": ("comparisons.continual_vq_vae", "ContinualVqVae"),
+    "vase": ("comparisons.vase", "Vase"),
+    "curl": ("comparisons.curl", "Curl"),
+    "lgm": ("comparisons.lgm", "Lgm"),
 }
 
 

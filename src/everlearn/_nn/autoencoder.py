@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -65,8 +65,18 @@ class Autoencoder(nn.Module):
     """A typical image. Both networks work with the difference from it, which trains far faster."""
 
     def __init__(
-        self, name: AutoencoderName, side: int, channels: int, latents: int, width: float, seed: int
+        self,
+        name: AutoencoderName,
+        side: int,
+        channels: int,
+        latents: int,
+        width: float,
+        seed: int,
+        *,
+        heads: int = 1,
+        conditions: int = 0,
     ) -> None:
+        """The encoder gives `heads` codes side by side; the decoder takes `conditions` extras."""
         super().__init__()
         plan = _PLANS[name]
 
@@ -78,8 +88,8 @@ class Autoencoder(nn.Module):
         self._side, self._cells = side, math.ceil(side / reduction)
         self._padding = self._cells * reduction - side
         flat = maps[-1] * self._cells**2
-        encoder_sizes = [flat, *scaled(plan.encoder_hidden), 2 * latents]
-        decoder_sizes = [latents, *scaled(plan.decoder_hidden), flat]
+        encoder_sizes = [flat, *scaled(plan.encoder_hidden), 2 * heads * latents]
+        decoder_sizes = [latents + conditions, *scaled(plan.decoder_hidden), flat]
 
         with seeded(seed):
             down = [nn.Conv2d(a, b, 4, 2, 1) for a, b in pairwise(maps)]
@@ -93,6 +103,11 @@ class Autoencoder(nn.Module):
             self.register_buffer("centre", torch.full((1, channels, side, side), 0.5))
         self.to(dtype=torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @property
+    def head(self) -> nn.Linear:
+        """The encoder's last layer."""
+        return cast(nn.Linear, self.to_code[-1])
+
     def hidden_weights(self) -> set[Tensor]:
         """The dense matrices that lead from one hidden layer to another."""
         stacks = (
@@ -105,11 +120,22 @@ class Autoencoder(nn.Module):
 
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of each image's code."""
+        return self.encode_features(self.features(pixels))
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """The encoder's last hidden layer."""
         maps = torch.add(-2 * self.centre, pixels, alpha=2)
         if self._padding:
             maps = functional.pad(maps, (0, self._padding, 0, self._padding))
         with network_precision(pixels.device):
-            outputs = self.to_code(self.down(maps).permute(0, 2, 3, 1).flatten(1))
+            hidden: Tensor = self.down(maps).permute(0, 2, 3, 1).flatten(1)
+            for layer in [*self.to_code][:-1]:
+                hidden = layer(hidden)
+        return hidden.float()
+
+    def encode_features(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        with network_precision(features.device):
+            outputs = self.head(features)
         mean, log_variance = outputs.float().chunk(2, dim=1)
         return mean, log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT)
 

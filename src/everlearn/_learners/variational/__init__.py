@@ -1,0 +1,1 @@
+"""The parts that the comparison methods without labels are made of."""

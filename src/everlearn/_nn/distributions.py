@@ -1,0 +1,78 @@
+"""Diagonal Gaussians over codes, and Bernoulli distributions over pixels. Everything is in nats."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._nn.devices import upload
+
+_LOG_2PI = math.log(2 * math.pi)
+_IMAGE = (-3, -2, -1)
+
+
+class Gaussian(NamedTuple):
+    """The last axis runs over dimensions, and no method sums over it."""
+
+    mean: Tensor
+    log_variance: Tensor
+
+    @property
+    def deviation(self) -> Tensor:
+        return (0.5 * self.log_variance).exp()
+
+    def sample(self, rng: np.random.Generator) -> Tensor:
+        normal = upload(rng.standard_normal(self.mean.shape), self.mean.device)
+        return self.mean + self.deviation * normal
+
+    def log_density(self, codes: Tensor) -> Tensor:
+        squares = (codes - self.mean).square() * (-self.log_variance).exp()
+        return -0.5 * (_LOG_2PI + self.log_variance + squares)
+
+    def kl(self, other: "Gaussian | None" = None) -> Tensor:
+        """KL(self || other), by default to the standard normal."""
+        gap, log_ratio = self
+        if other is not None:
+            gap, log_ratio = (gap - other.mean) / other.deviation, log_ratio - other.log_variance
+        return 0.5 * (gap.square() + log_ratio.exp() - 1 - log_ratio)
+
+    def squared_wasserstein(self, other: "Gaussian") -> Tensor:
+        return (self.mean - other.mean).square() + (self.deviation - other.deviation).square()
+
+
+def total_correlation(posterior: Gaussian, codes: Tensor, population: int) -> Tensor:
+    """KL(q(z) || product of its marginals), from one code of each of a batch's posteriors."""
+    densities = posterior.log_density(codes[:, None])  # code i under posterior k, in dimension j
+    log_weights = upload(np.log(stratified_weights(len(codes), population)), codes.device)
+    joint = (log_weights + densities.sum(2)).logsumexp(1)
+    marginals = (log_weights[..., None] + densities).logsumexp(1).sum(1)
+    return (joint - marginals).mean()
+
+
+def stratified_weights(batch: int, population: int) -> NDArray[np.float64]:
+    """Row i: the share of the population that each image stands for, seen from image i."""
+    others, rows = batch - 1, np.arange(batch)
+    if not others:
+        return np.ones((1, 1))
+    weights = np.full((batch, batch), 1 / others)
+    weights[rows, rows] = 1 / population
+    weights[rows, (rows + 1) % batch] = (population - others) / (population * others)
+    return weights
+
+
+def cross_entropy(logits: Tensor, pixels: Tensor) -> Tensor:
+    """-log p(image), summed over its pixels."""
+    each = functional.binary_cross_entropy_with_logits(
+        logits, pixels.expand_as(logits), reduction="none"
+    )
+    return each.sum(_IMAGE)
+
+
+def entropy(pixels: Tensor) -> Tensor:
+    """The cross-entropy of a perfect copy. It is most of the loss, so novelty tests subtract it."""
+    inside = pixels.clamp(1e-6, 1 - 1e-6)
+    return -torch.lerp((1 - inside).log(), inside.log(), inside).sum(_IMAGE)
