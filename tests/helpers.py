@@ -18,7 +18,7 @@ SMALL = {
     "capacity-vae": _RAMPED,
     "continual-tc-vae": _NARROW,
     "continual-vq-vae": {**_NARROW, "codebook_size": 16, "remembered_codes": 100},
-    "vase": {**_RAMPED, "warmup": 4, "atypicality": 9, "loss_factor": 1.3, "snapshot_every": 4},
+    "vase": {**_RAMPED, "warmup": 4, "loss_factor": 1.3, "snapshot_every": 4},
     "curl": {**_NARROW, "warmup": 4, "loss_factor": 1.2, "buffer_size": 70, "buffer_passes": 2},
     "lgm": _NARROW,
 }

@@ -12,7 +12,7 @@ TOLD = ["continual-tc-vae", "continual-vq-vae", "lgm"]
 WATCHFUL = ["vase", "curl"]
 every_method = pytest.mark.parametrize("method", NAIVE + TOLD + WATCHFUL)
 CALM = {  # for runs of hundreds of steps
-    "vase": {"warmup": 100, "atypicality": 0.6, "loss_factor": 2, "snapshot_every": None},
+    "vase": {"warmup": 100, "loss_factor": 2, "snapshot_every": None},
     "curl": {"warmup": 100, "loss_factor": 2},
 }
 

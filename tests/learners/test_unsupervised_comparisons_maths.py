@@ -124,7 +124,14 @@ def test_vase_masks_a_used_dimension_that_turns_atypical_and_is_slow_to_unmask_i
     model._levels[0].update(1e6)
     model._model.power[0] = torch.tensor([[1, 1, 1, 0, 0, 0], [1] * 6])
 
+    model._previous = 0 * IMAGES
+
     def mask_after(means):
+        def posterior(pixels):  # the previous images stay typical
+            shifted = torch.tensor([means]).float().expand(len(pixels), 6) * pixels.any()
+            return Gaussian(shifted, torch.zeros_like(shifted))
+
+        model._model.posterior = posterior
         set_means(model, means)
         model._steps += 100
         model._review(Block(IMAGES, np.zeros(64, np.int64)))
@@ -140,6 +147,13 @@ def test_vase_masks_a_used_dimension_that_turns_atypical_and_is_slow_to_unmask_i
     model._model.masks[0], model._context = model._model.masks[1], 0
     assert mask_after([1, 0, 0, 0, 0, 0])[0] == 0
     assert mask_after([0.5, 0, 0, 0, 0, 0])[0] == 1
+
+
+def test_vase_does_not_take_a_jolt_to_its_weights_for_a_change():
+    model = constant("vase", mean=3.0, atypicality=0.6)
+    model._levels[0].update(1e6)
+    model._steps, model._previous = 100, IMAGES
+    assert model.partial_fit(IMAGES).events_ == []
 
 
 def test_vase_dreams_of_other_environments_unless_asked():

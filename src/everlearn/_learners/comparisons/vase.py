@@ -24,7 +24,7 @@ from everlearn._learners.variational.objectives import (
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
 
-_HORIZON = 10  # updates
+_HORIZON = 10  # blocks
 _LEAST_LOSS = 1.0  # nats; below it, a ratio of losses is noise
 _USED = 0.25  # signal to noise; about 0.1 nats of KL
 _HYSTERESIS = 0.5  # a masked dimension comes back below this share of the threshold
@@ -44,7 +44,8 @@ class VaseSettings(DreamSettings, CapacitySettings):
         "warmup": 500,
     }
 
-    gamma: float = Field(default=0.1, ge=0)
+    gamma: float = Field(default=0.5, ge=0)
+    capacity: float = Field(default=16.0, ge=0)
     max_contexts: int = Field(default=7, ge=1, le=1024)
     atypicality: float = Field(default=0.6, gt=0)
     loss_factor: float = Field(default=2.0, gt=1)
@@ -55,33 +56,28 @@ class VaseSettings(DreamSettings, CapacitySettings):
     decoder_weight: float = Field(default=1.0, ge=0)
 
 
-def atypicality(posterior: Gaussian) -> Tensor:
-    """For each dimension, the KL from a Gaussian fitted to the batch's samples to the prior."""
+def atypicality(posterior: Gaussian, reference: Gaussian | None = None) -> Tensor:
+    """For each dimension, the KL from a batch's samples to another's, or else to the prior."""
+    return _pooled(posterior).kl(None if reference is None else _pooled(reference))
+
+
+def _pooled(posterior: Gaussian) -> Gaussian:
     variance = posterior.mean.var(0, correction=0) + posterior.log_variance.exp().mean(0)
-    return Gaussian(posterior.mean.mean(0), variance.log()).kl()
+    return Gaussian(posterior.mean.mean(0), variance.log())
 
 
 class EnvironmentModel(Model):
     masks: Tensor
     """(environments, latents). Where it is false, the prior stands in for the posterior."""
-    usual: Tensor
-    """(environments, latents): the recent atypicality of each environment's own images."""
 
     def __init__(self, settings: VaseSettings, shape: Shape) -> None:
         super().__init__(settings, shape, conditions=settings.max_contexts)
         self.classifier = self.new_classifier(settings.max_contexts)
         self.register_buffer("masks", torch.ones(1, self.latents, dtype=torch.bool))
-        self.register_buffer("usual", torch.zeros(1, self.latents))
 
     def add_context(self, parent: int) -> None:
         super().add_context(parent)
         self.masks = with_copy_of_row(self.masks, parent)
-        self.usual = with_copy_of_row(self.usual, parent)
-
-    @torch.no_grad()
-    def observe(self, posterior: Gaussian, context: int) -> None:
-        super().observe(posterior, context)
-        self.usual[context].lerp_(atypicality(posterior), 1 / _HORIZON)
 
     def infer(self, pixels: Tensor) -> tuple[Gaussian, Tensor]:
         """The posterior before any mask, and the logits of the known environments."""
@@ -112,12 +108,15 @@ class Vase(Variational[VaseSettings]):
     def _build(self, shape: Shape) -> None:
         super()._build(shape)
         self._levels = [Level(_HORIZON) for _ in range(self._settings.max_contexts)]
+        self._previous = self._waiting.images
 
     # Environments
 
     def _absorb(self, block: Block) -> None:
-        if self._steps and len(block) == self._block_size:  # a remnant is too small to judge
-            self._review(block)
+        if len(block) == self._block_size:  # a remnant is too small to judge
+            if len(self._previous):
+                self._review(block)
+            self._previous = block.images[-FULL_BLOCK:].copy()
         self._learn([block])
 
     @torch.no_grad()
@@ -131,8 +130,10 @@ class Vase(Variational[VaseSettings]):
             return
         errors = [self._error(pixels, posterior, context) for context in range(model.contexts)]
         best, oddness = int(np.argmin(errors)), atypicality(posterior)
-        # Idle dimensions stay on, for new factors.
-        rise = (oddness - model.usual[best]) * model.masks[best] * model.active(_USED)[best]
+        # A jolt to the weights makes the previous images just as odd, and is no change in the data.
+        novelty = atypicality(posterior, model.posterior(self._pixels(self._previous)))
+        used = model.masks[best] & model.active(_USED)[best]  # idle ones stay on, for new factors
+        rise = torch.minimum(oddness, novelty) * used
         mask = torch.where(
             model.masks[best],
             rise < settings.atypicality,
@@ -208,8 +209,10 @@ class Vase(Variational[VaseSettings]):
     # Saving
 
     def _method_state(self) -> State:
-        return {**super()._method_state(), "levels": [asdict(level) for level in self._levels]}
+        own = {"levels": [asdict(level) for level in self._levels], "previous": self._previous}
+        return super()._method_state() | own
 
     def _restore_method(self, state: State) -> None:
         super()._restore_method(state)
         self._levels = [Level(**fields) for fields in state["levels"]]
+        self._previous = state["previous"]
