@@ -32,7 +32,7 @@ def follow(run, monkeypatch):
     def follow(*steps, options="", expect=0):
         script = iter([*steps, nothing, nothing, lambda: os.kill(os.getpid(), signal.SIGINT)])
 
-        def rest(_seconds, signals):
+        def rest(_until, signals):
             if not signals:
                 next(script)()
             return not signals

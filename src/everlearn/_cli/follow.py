@@ -59,8 +59,8 @@ def run_follow(
 
 def _looks(arrivals: Arrivals, signals: list[int]) -> Iterator[list[Arrival]]:
     """What is new at each look, until a signal comes."""
-    rest, trouble = _SECONDS_BETWEEN_LOOKS, ""
-    while _rest(rest, signals):
+    next_look, trouble = time.monotonic() + _SECONDS_BETWEEN_LOOKS, ""
+    while _rest(next_look, signals):
         started = time.monotonic()
         try:
             settled, trouble = arrivals.look(), ""
@@ -68,13 +68,13 @@ def _looks(arrivals: Arrivals, signals: list[int]) -> Iterator[list[Arrival]]:
             if str(error) != trouble:
                 terminal.note(f"waiting: {error}")
             settled, trouble = [], str(error)
-        rest = max(_SECONDS_BETWEEN_LOOKS, _REST_PER_LOOK * (time.monotonic() - started))
+        ended = time.monotonic()
+        next_look = ended + max(_SECONDS_BETWEEN_LOOKS, _REST_PER_LOOK * (ended - started))
         yield settled
 
 
-def _rest(seconds: float, signals: list[int]) -> bool:
+def _rest(until: float, signals: list[int]) -> bool:
     """False if a signal has come."""
-    until = time.monotonic() + seconds
     while not signals and (left := until - time.monotonic()) > 0:
         time.sleep(min(left, 0.05))
     return not signals
