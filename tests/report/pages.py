@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from everlearn._bench.results import Run
 from everlearn._data.dataset import Dataset
 from tests.helpers import bars
 
@@ -24,3 +25,24 @@ def text_of(*markup):
 
 def body(chapter, title):
     return next(str(section.body) for section in chapter.sections if section.title == title)
+
+
+def a_run(name, seed, curve, **fields):
+    usual = {
+        "method": "varigrow",
+        "told_boundaries": False,
+        "settings": {},
+        "data": ["digits"],
+        "data_fingerprint": "0",
+        "versions": {},
+        "hardware": "a test machine",
+        "threads": 1,
+        "seconds": 30.0,
+        "parameters": 123_456,
+        "stored_bytes": 12_345_678,
+        "boundaries": [100, 200],
+        "events": [],
+        "scores": {"last_accuracy": curve[-1]},
+        "curves": {"accuracy": curve},
+    }
+    return Run(name=name, seed=seed, **{**usual, **fields})

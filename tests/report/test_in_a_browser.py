@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from everlearn._report.bench import bench_chapter
 from everlearn._report.model import model_chapter
 from everlearn._report.page import write_page
 from tests.report.pages import awkward_exam
@@ -23,11 +24,11 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, varigrow, cudos, tmp_path):
+def page(browser, varigrow, cudos, bench, tmp_path):
     """Every kind of chapter, on a page that must ask for nothing and report no error."""
     path, exam = tmp_path / "page.html", awkward_exam()
     models = [model_chapter("<u>name</u>", model, exam) for model in (varigrow, cudos)]
-    write_page(path, [*models, models[1]])  # twice, for two sliders or more
+    write_page(path, [*models, models[1], bench_chapter(bench)])  # twice, for two sliders or more
     page, requests, complaints = browser.new_page(viewport=DESKTOP, offline=True), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
@@ -42,8 +43,9 @@ def page(browser, varigrow, cudos, tmp_path):
 
 def test_users_text_stays_text_and_every_picture_loads(page):
     words = page.inner_text("body")
-    for name in ("<b>x</b>", "</script>", "=1+1", '"><img src=x>', "<u>name</u>"):
+    for name in ("<b>x</b>", "</script>", "=1+1", '"><img src=x>', "<u>name</u>", "<i>Table 1</i>"):
         assert name in words
+    assert "</title>Trial" in words
     assert page.locator("b, i, u, img:not([src^='data:'])").count() == 0
     assert page.locator("script").count() == 1
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

@@ -151,6 +151,8 @@ def test_the_command_matches_folder_names_to_numbered_classes(run):
         ("report m.html --out m.html", "would overwrite"),
         ("report absent --out page.html", "cannot read model absent"),
         ("report flat.npz --out page.html", "not an Everlearn model"),
+        ("report . --out page.html", "results.json"),
+        ("report . --out page.html --test flat.npz", "--test is for a model file"),
         ("report m --out page.html --test flat.npz", "has no labels"),
     ],
 )

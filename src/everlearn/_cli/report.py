@@ -14,6 +14,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._learners.base import Learner
 from everlearn._learners.classifier import Classifier
 from everlearn._learners.registry import load
+from everlearn._report.bench import bench_chapter
 from everlearn._report.model import model_chapter
 from everlearn._report.page import write_page
 
@@ -24,9 +25,14 @@ def run_report(source: Path, out: Path, test: Source | None) -> None:
         raise InputError(f"--out must end in .html, unlike {out}")
     if out.is_file() and source.is_file() and out.samefile(source):
         raise InputError(f"--out would overwrite the input {source}")
-    model = load(source)
-    images = None if test is None else read_test(model, source, test)
-    chapter = model_chapter(source.name, model, images)
+    if not source.is_dir():
+        model = load(source)
+        images = None if test is None else read_test(model, source, test)
+        chapter = model_chapter(source.name, model, images)
+    elif test is None:
+        chapter = bench_chapter(source)
+    else:
+        raise InputError(f"--test is for a model file, but {source} is a folder")
     write_page(out, [chapter])
     terminal.result(chapter.headline)
     terminal.result(f"Wrote {out}. Open it in a browser.")
