@@ -29,10 +29,13 @@ def test_scoring_changes_nothing_else_and_is_saved(method, tmp_path):
     assert content(scored, tmp_path) == content(left_alone, tmp_path)
 
 
-def test_a_test_of_classes_not_met_yet_leaves_no_entry():
+def test_classes_match_by_name_and_those_not_met_yet_are_left_out():
     model = small("varigrow").partial_fit(*bars(64))
     model._record_score(*bars(10, (4, 6)))
     assert not len(model._scorecard.positions)
+    model._record_score(TEST[0][:3], ["1", "cat", "1"])
+    assert model._scorecard.tallies[0, 1, model._numbers[1]] == 2
+    assert model._scorecard.tallies[0, 1].sum() == 2
 
 
 def test_a_long_card_is_thinned_evenly_and_keeps_both_ends():

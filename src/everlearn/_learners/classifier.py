@@ -45,10 +45,14 @@ class Classifier(Learner[SettingsT]):
         return self._novelty(self._working(images)).numpy()
 
     def _record_score(self, images: ImagesLike, labels: LabelsLike) -> None:
-        """Note the present accuracy by class, for the report. Classes not met yet are left out."""
+        """Note the present accuracy by class, for the report.
+
+        Classes match by name, and those not met yet are left out.
+        """
         working = self._working(images)
-        checked = self._check_labels(labels, len(working))
-        targets = np.array([self._numbers.get(label, -1) for label in checked], np.int64)
+        numbers = {str(label): number for label, number in self._numbers.items()}
+        names = map(str, as_labels(labels, len(working)))
+        targets = np.array([numbers.get(name, -1) for name in names], np.int64)
         met = targets >= 0
         if met.any():
             guesses = self._probabilities(working[met]).argmax(1).numpy()
