@@ -55,10 +55,9 @@ class Appearance:
 
     def distances(self, signatures: Tensor) -> Tensor:
         """Log of the squared distance to the nearest class, per dimension: near 0 is typical."""
-        if not self.images:
-            return signatures.new_zeros(len(signatures))
-        centres = self._means[self._familiar] @ self._whitening
-        nearest = torch.cdist(signatures @ self._whitening, centres).amin(1)
+        if not len(self._centres):
+            return torch.zeros_like(signatures[:, 0])
+        nearest = torch.cdist(signatures @ self._whitening, self._centres).amin(1)
         return ((nearest.square() + 1) / self.size).log()
 
     def update(self, signatures: Tensor, targets: Tensor) -> None:
@@ -100,6 +99,7 @@ class Appearance:
         root = torch.linalg.cholesky(self._covariance + torch.diag(doubt + _LEAST_SPREAD**2))
         identity = torch.eye(self.size, dtype=root.dtype, device="cpu")
         self._whitening: Tensor = torch.linalg.solve_triangular(root, identity, upper=False).T
+        self._centres: Tensor = self._means[self._familiar] @ self._whitening
 
     def state(self) -> State:
         return {

@@ -103,7 +103,7 @@ class Profile:
         gap = self._sided(level.shift(reading.scores))
         return gap > self._tolerance * (_LEAST_EFFECT[SCORE] + noise)
 
-    def surprise(self, images: Images, scores: Tensor) -> Tensor:
+    def surprise(self, images: Images | Tensor, scores: Tensor) -> Tensor:
         """For each image, how unusual its look and its score are, in standard deviations.
 
         A score below the usual earns no credit: a network can be very sure of nonsense.

@@ -20,9 +20,12 @@ def signature_size(channels: int) -> int:
     return _BRIGHTNESS_CELLS**2 + 4 * _EDGE_CELLS**2 + (channels - 1) * (_COLOUR_CELLS**2 + 1)
 
 
-def signatures(images: Images) -> Tensor:
+def signatures(images: Images | Tensor) -> Tensor:
     """Coarse brightness and colour, and how strong edges and colours are: (N, signature_size)."""
-    planes = torch.from_numpy(np.array(images.transpose(3, 0, 1, 2), np.float32, order="C"))
+    if isinstance(images, Tensor):  # as in an exported graph
+        planes = images.permute(3, 0, 1, 2).float().contiguous()
+    else:
+        planes = torch.from_numpy(np.array(images.transpose(3, 0, 1, 2), np.float32, order="C"))
     if len(planes) == 3:
         mixing = planes.new_tensor(_GREY_AND_OPPONENTS)
         planes = (mixing @ planes.flatten(1)).view_as(planes)

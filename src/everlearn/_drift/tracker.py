@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 from torch import Tensor
 
-from everlearn._core.block import Block, Images, State, join
+from everlearn._core.block import Block, Inputs, State, join
 from everlearn._core.events import Event
 from everlearn._core.settings import Settings
 from everlearn._drift.census import Census
@@ -31,7 +31,7 @@ class Judge:
     """A learner's part in the decisions."""
 
     score_name: str
-    score: Callable[[Images, int], Tensor]
+    score: Callable[[Inputs, int], Tensor]
     """One number for each image under a context, on the CPU; higher is less familiar."""
     choose: Callable[[Sequence[float]], int | None]
     """Which candidate to go back to, if any, given mismatches that are 1 at the threshold."""
@@ -111,7 +111,7 @@ class ContextTracker:
         """
         reading = self._read(block, self.current)
         if self._last_normal and any(f.test == SCORE and f.ratio > 1 for f in reading.findings):
-            usual = self._judge.score(self._last_normal.images, self.current)
+            usual = self._judge.score(self._last_normal.inputs, self.current)
             if not self.profiles[self.current].scores_differ(reading, usual):
                 return replace(
                     reading, findings=(*(f for f in reading.findings if f.test != SCORE),)
@@ -121,7 +121,7 @@ class ContextTracker:
     def _leave(self, recent: Block, reading: Reading, *, told: bool) -> Verdict:
         alarms = _alarms(reading)
         if self._last_normal:  # the level trails a learning model; fix it where the model stops
-            final = self._judge.score(self._last_normal.images, self.current)
+            final = self._judge.score(self._last_normal.inputs, self.current)
             self.profiles[self.current].restart_scores(final)
         only_scores_tell = [finding.test for finding in alarms] == [SCORE]
         earlier = self._find_earlier(recent, self._judge.scores_keep or only_scores_tell)
@@ -176,7 +176,7 @@ class ContextTracker:
         return blocks
 
     def _read(self, block: Block, context: int, use_scores: bool = True) -> Reading:
-        scores = self._judge.score(block.images, context) if use_scores else None
+        scores = self._judge.score(block.inputs, context) if use_scores else None
         return self.profiles[context].read(block, scores)
 
     def _new_profile(self) -> Profile:
