@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -100,13 +100,13 @@ class Learner(ABC, Generic[SettingsT]):
             return self
         settings = self._settings
         shape = self._shape or working_shape(pictures, settings.image_size, settings.channels)
-        working = to_working_size(pictures, shape)
+        block = self._as_block(to_working_size(pictures, shape))
 
         # Nothing is refused from here on.
         with self._training():
             if self._shape is None:
                 self._start(shape)
-            stream = Block(working, self._enrol(checked_labels, len(working)))
+            stream = replace(block, targets=self._enrol(checked_labels, len(block)))
             for _ in range(epochs):
                 self._offer(stream)
         return self
@@ -145,6 +145,10 @@ class Learner(ABC, Generic[SettingsT]):
     @abstractmethod
     def _restore_method(self, state: State) -> None: ...
 
+    def _as_block(self, images: Images) -> Block:
+        """Images at the working size in the form that the method keeps, with no labels yet."""
+        return Block(images, np.zeros(len(images), np.int64))
+
     def _absorb(self, block: Block) -> None:
         """Take the next block. A method that watches for change does so here."""
         self._learn([block])
@@ -165,7 +169,7 @@ class Learner(ABC, Generic[SettingsT]):
         batch = self._settings.batch_size
         self._block_size = batch * (self._settings.check_every or math.ceil(least / batch))
         nothing = np.empty((0, shape.side, shape.side, shape.channels), np.uint8)
-        self._waiting = Block(nothing, np.empty(0, np.int64))
+        self._waiting = self._as_block(nothing)
         self._build(shape)
         self._shape = shape
 
@@ -229,7 +233,7 @@ class Learner(ABC, Generic[SettingsT]):
 
     def _in_chunks(self, function: Callable[[Any], Tensor], rows: Any) -> Tensor:
         """Apply `function` to a few rows at a time, without gradients, and join the results."""
-        size = max(1, _PIXELS_PER_QUERY // self._fitted_shape().side ** 2)
+        size = max(1, _PIXELS_PER_QUERY // self._waiting.images.shape[1] ** 2)
         if not len(rows):  # one blank row tells the shape of the answer
             return self._in_chunks(function, np.zeros((1, *rows.shape[1:]), rows.dtype))[:0]
         with torch.no_grad(), self._no_autocast():

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from everlearn._core.block import Block, Indices, State
@@ -14,13 +15,20 @@ class Reservoir:
 
     With one group this is Vitter's reservoir sampling. An image that is already stored under the
     same label is not stored again, so repeated passes do not fill the memory with copies.
+
+    Given a `width`, it stores and replays rows of features, and its images are only for show.
     """
 
-    def __init__(self, capacity: int, side: int, channels: int, device: torch.device) -> None:
+    def __init__(
+        self, capacity: int, side: int, channels: int, device: torch.device, width: int = 0
+    ) -> None:
         self._capacity = capacity
         self._images = torch.empty(
-            (capacity, side, side, channels), dtype=torch.uint8, device=device
+            (capacity, side, side, channels), dtype=torch.uint8, device="cpu" if width else device
         )
+        self._inputs = self._images
+        if width:
+            self._inputs = torch.empty((capacity, width), dtype=torch.float32, device=device)
         self._targets = np.zeros(capacity, np.int64)
         self._digests = np.zeros(capacity, np.int64)
         self._stored: set[int] = set()
@@ -35,6 +43,10 @@ class Reservoir:
         return self._images[: len(self)]
 
     @property
+    def inputs(self) -> Tensor:
+        return self._inputs[: len(self)]
+
+    @property
     def targets(self) -> Indices:
         return self._targets[: len(self)]
 
@@ -44,14 +56,20 @@ class Reservoir:
         return self._digests[: len(self)]
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
-        """Up to `count` different images and their targets."""
+        """Up to `count` different inputs and their targets."""
         slots = rng.choice(len(self), min(count, len(self)), replace=False)
-        return self._images.index_select(0, self._on_device(slots)), self._targets[slots]
+        return self._inputs.index_select(0, self._on_device(slots)), self._targets[slots]
+
+    def lacks(self, block: Block) -> NDArray[np.bool_]:
+        """For each row, whether it is neither stored nor a copy of an earlier row."""
+        first = {_digest(block, row): row for row in reversed(range(len(block)))}
+        fresh = [row for digest, row in first.items() if digest not in self._stored]
+        return np.isin(np.arange(len(block)), fresh)
 
     def offer(
         self, batch: Block, resident: Tensor, groups: Indices, rng: np.random.Generator
     ) -> None:
-        """Consider each image of `batch`; `resident` is the same images on the device."""
+        """Consider each image of `batch`; `resident` is its inputs on the device."""
         if not self._capacity:
             return
         written: dict[int, int] = {}
@@ -67,7 +85,9 @@ class Reservoir:
             written[slot] = row
         if written:
             slots, rows = self._on_device(np.array([[*written], [*written.values()]]))
-            self._images.index_copy_(0, slots, resident.index_select(0, rows))
+            self._inputs.index_copy_(0, slots, resident.index_select(0, rows))
+            if batch.features is not None:
+                self._images[[*written]] = torch.from_numpy(batch.images[[*written.values()]])
 
     def _find_slot(self, group: int, draw: float) -> int | None:
         self._offered[group] = self._offered.get(group, 0) + 1
@@ -83,7 +103,7 @@ class Reservoir:
         return own[position] if position < len(own) else None
 
     def _on_device(self, indices: Indices) -> Tensor:
-        device = self._images.device
+        device = self._inputs.device
         return torch.from_numpy(indices).to(device, non_blocking=device.type == "cuda")
 
     def state(self) -> State:
@@ -91,11 +111,14 @@ class Reservoir:
             {"group": group, "offered": self._offered[group], "slots": slots}
             for group, slots in self._slots.items()
         ]
-        return {"images": self.images, "targets": self.targets, "groups": groups}
+        state = {"images": self.images, "targets": self.targets, "groups": groups}
+        return state if self._inputs is self._images else {**state, "features": self.inputs}
 
     def restore(self, state: State) -> None:
-        saved = Block(state["images"], state["targets"])
+        saved = Block(state["images"], state["targets"], state.get("features"))
         self._images[: len(saved)] = torch.as_tensor(saved.images)
+        if saved.features is not None:
+            self._inputs[: len(saved)] = torch.as_tensor(saved.features)
         self._targets[: len(saved)] = saved.targets
         digests = [_digest(saved, row) for row in range(len(saved))]
         self._digests[: len(saved)] = digests
@@ -105,5 +128,5 @@ class Reservoir:
 
 
 def _digest(block: Block, row: int) -> int:
-    content = block.images[row].tobytes() + b"%d" % block.targets[row]
+    content = block.inputs[row].tobytes() + b"%d" % block.targets[row]
     return int.from_bytes(hashlib.sha256(content).digest()[:7], "big")

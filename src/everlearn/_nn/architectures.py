@@ -67,3 +67,9 @@ def _resnet18(base: int, first_stride: int) -> tuple[tuple[Stage, ...], list[int
         else:
             stages.append(Stage((Conv(trunk, inner), Conv(inner, trunk)), residual=True))
     return tuple(stages), widths
+
+
+def on_features(width: int, scale: float = 1) -> Architecture:
+    """Two dense layers, as 1x1 convolutions over one cell that holds a backbone's features."""
+    stage = Stage((Conv(0, 1, kernel=1), Conv(1, 2, kernel=1)))
+    return Architecture((stage,), (width, *(max(4, round(scale * n)) for n in (128, 64))))

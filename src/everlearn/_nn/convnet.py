@@ -31,8 +31,7 @@ class _Layer(nn.Module):
         if masks is not None and self.plan.reads:
             # The same as masking the maps, at a fraction of the cost.
             weight = weight * masks[self.plan.reads - 1][:, None, None]
-        lone_pixel = len(maps) == 1 and maps.shape[2] <= self.plan.stride * (1 + self.plan.pool)
-        if self.training and not lone_pixel:
+        if self.training and not self._gives_lone_pixel(maps):
             normalised: Tensor = self.norm(self._convolve(maps, weight, None))
             return normalised
         # Fixed statistics fold into the convolution. A lone pixel has none of its own.
@@ -40,6 +39,9 @@ class _Layer(nn.Module):
         scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
         bias = self.norm.bias - mean * scale
         return self._convolve(maps, weight * scale[:, None, None, None], bias)
+
+    def _gives_lone_pixel(self, maps: Tensor) -> bool:
+        return len(maps) == 1 and maps.shape[2] <= self.plan.stride * (1 + self.plan.pool)
 
     def _convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         maps = functional.conv2d(maps, weight, bias, self.plan.stride, self.plan.kernel // 2)

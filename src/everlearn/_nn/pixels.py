@@ -10,11 +10,27 @@ from torch.nn import functional
 from everlearn._nn.devices import upload
 
 _TINT_CELLS = 4
+_LARGEST_THUMBNAIL = 33
 
 
 def to_unit(images: Tensor) -> Tensor:
     """Floats in 0..1, (N, C, H, W), in the channels-last layout that the bytes already have."""
     return images.float().mul_(1 / 255).permute(0, 3, 1, 2)
+
+
+def to_maps(inputs: Tensor) -> Tensor:
+    """What a `ConvNet` reads: images as `to_unit` gives them, or rows of features as one cell."""
+    return to_unit(inputs) if inputs.ndim == 4 else inputs[:, :, None, None]
+
+
+def thumbnails(images: Tensor) -> Tensor:
+    """Means of square patches, in whole numbers so that every runtime agrees on them."""
+    side = images.shape[1]
+    patch = -(-side // _LARGEST_THUMBNAIL)
+    cells = side // patch
+    kept = images[:, : cells * patch, : cells * patch]
+    sums: Tensor = kept.unflatten(2, (cells, patch)).unflatten(1, (cells, patch)).int().sum((2, 4))
+    return (sums // patch**2).byte()
 
 
 def to_bytes(pixels: Tensor) -> Tensor:

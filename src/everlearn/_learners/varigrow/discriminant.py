@@ -18,12 +18,24 @@ class Discriminant(NamedTuple):
     def logits(self, features: Tensor) -> Tensor:
         return torch.addmm(self.bias, features, self.weight)
 
+    def scaled(self, factor: float) -> "Discriminant":
+        return Discriminant(self.weight * factor, self.bias * factor)
+
+    def padded(self, extra: int) -> "Discriminant":
+        """One that takes `extra` more features, and ignores them."""
+        return Discriminant(functional.pad(self.weight, (0, 0, 0, extra)), self.bias)
+
+
+class Calibration(NamedTuple):
+    sharpness: float
+    loss: float
+
 
 def fit_discriminant(features: Tensor, targets: Tensor, classes: int) -> Discriminant:
     """Equal priors, one shared covariance, and a sharpness chosen on held-out rows."""
-    head = _fit(features, targets, classes)
-    sharpness = _sharpness(features, targets, classes)
-    return Discriminant(head.weight * sharpness, head.bias * sharpness)
+    head, held_out = _fit(features, targets, classes), rows_to_hold_out(targets)
+    blind = _fit(features[~held_out], targets[~held_out], classes)
+    return head.scaled(calibrate(blind.logits(features[held_out]), targets[held_out]).sharpness)
 
 
 def _fit(features: Tensor, targets: Tensor, classes: int) -> Discriminant:
@@ -36,21 +48,31 @@ def _fit(features: Tensor, targets: Tensor, classes: int) -> Discriminant:
     means /= counts.clamp(min=1)[:, None]
     residuals = standard - means[targets]
     covariance = residuals.T @ residuals / len(residuals)
-    covariance.diagonal().add_(_SHRINKAGE * (standard.shape[1] / len(standard)) ** 0.5 + 1e-3)
+    return solve(means, covariance, counts, centre, spread)
+
+
+def solve(
+    means: Tensor, covariance: Tensor, counts: Tensor, centre: Tensor, spread: Tensor
+) -> Discriminant:
+    """From the moments of (features - centre) / spread. Shrinks `covariance` in place."""
+    covariance.diagonal().add_(_SHRINKAGE * (len(covariance) / int(counts.sum())) ** 0.5 + 1e-3)
     weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance))
     bias = -0.5 * (means.T * weight).sum(0) - (centre / spread) @ weight
     return Discriminant(weight / spread[:, None], bias.masked_fill(counts == 0, -torch.inf))
 
 
-def _sharpness(features: Tensor, targets: Tensor, classes: int) -> float:
-    """A raw discriminant is far too sure of itself; this factor makes `confidence` mean more."""
+def rows_to_hold_out(targets: Tensor) -> Tensor:
     held_out = torch.zeros_like(targets, dtype=torch.bool)
     held_out[targets.argsort(stable=True)[_FOLDS - 1 :: _FOLDS]] = True
-    logits = _fit(features[~held_out], targets[~held_out], classes).logits(features[held_out])
-    answers = targets[held_out]
+    return held_out
+
+
+def calibrate(logits: Tensor, answers: Tensor) -> Calibration:
+    """A raw discriminant is far too sure of itself; a sharpness makes `confidence` mean more."""
     answerable = logits.gather(1, answers[:, None]).isfinite().flatten()
     if not answerable.any():
-        return 1.0
+        return Calibration(1.0, 0.0)
     logits, answers = logits[answerable], answers[answerable]
     choices = torch.logspace(0, -3, _SHARPNESS_CHOICES).tolist()
-    return float(min(choices, key=lambda c: functional.cross_entropy(logits * c, answers).item()))
+    trials = (Calibration(c, functional.cross_entropy(logits * c, answers).item()) for c in choices)
+    return min(trials, key=lambda trial: trial.loss)

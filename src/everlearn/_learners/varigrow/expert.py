@@ -22,6 +22,10 @@ class Expert:
         self.masks: Masks | None = None
         self._counts = np.zeros(network.classes, np.int64)
 
+    @property
+    def width(self) -> int:
+        return self.network.head_weight.shape[1]
+
     def features(self, pixels: Tensor) -> Tensor:
         return self.network.features(pixels, self.masks)
 

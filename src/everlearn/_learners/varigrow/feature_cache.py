@@ -8,7 +8,7 @@ from everlearn._core.block import Indices
 from everlearn._learners.varigrow.expert import Expert
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.devices import upload
-from everlearn._nn.pixels import to_unit
+from everlearn._nn.pixels import to_maps
 
 # Kernels round differently at different batch sizes. One fixed size makes a cached row equal a
 # fresh one bit for bit, so that asking a question never changes a later answer.
@@ -25,9 +25,8 @@ class FeatureCache:
 
     def features(self, expert: Expert) -> Tensor:
         """(stored images, width), on the CPU."""
-        digests, images = self._memory.digests.copy(), self._memory.images
-        width = expert.network.head_weight.shape[1]
-        features = torch.empty(len(digests), width, dtype=torch.float32, device="cpu")
+        digests, inputs = self._memory.digests.copy(), self._memory.inputs
+        features = torch.empty(len(digests), expert.width, dtype=torch.float32, device="cpu")
         stale = np.ones(len(digests), bool)
         if expert in self._entries:
             old_digests, old_features = self._entries[expert]
@@ -36,7 +35,7 @@ class FeatureCache:
         slots = np.flatnonzero(stale)
         for start in range(0, len(slots), _CHUNK):
             chunk = slots[start : start + _CHUNK]
-            padded = images[upload(np.resize(chunk, _CHUNK), images.device)]
-            features[chunk] = expert.features(to_unit(padded))[: len(chunk)].cpu()
+            padded = inputs[upload(np.resize(chunk, _CHUNK), inputs.device)]
+            features[chunk] = expert.features(to_maps(padded))[: len(chunk)].cpu()
         self._entries[expert] = digests, features
         return features

@@ -1,13 +1,13 @@
 """VariGrow's life cycle: watch the stream, grow or go back, learn, and answer."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from everlearn._core.block import Block, Images, State, join
+from everlearn._core.block import Block, Images, Inputs, State, join
 from everlearn._core.seeds import derive_seed
 from everlearn._data.decode import Shape
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
@@ -15,14 +15,16 @@ from everlearn._learners.classifier import Classifier
 from everlearn._learners.varigrow.discriminant import Discriminant, fit_discriminant
 from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.feature_cache import FeatureCache
-from everlearn._learners.varigrow.mixture import free_energy, log_mixing
+from everlearn._learners.varigrow.mixture import free_energy, log_mixing, mix
+from everlearn._learners.varigrow.pretrained import Pretrained, reopen_backbone
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.trainer import Trainer
 from everlearn._memory.reservoir import Reservoir
-from everlearn._nn.architectures import architecture
+from everlearn._nn.architectures import BackboneName, architecture, on_features
+from everlearn._nn.backbone import Backbone
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
-from everlearn._nn.pixels import augment, to_unit
+from everlearn._nn.pixels import augment, to_maps
 
 _GROUPS_PER_CONTEXT = 2**32
 
@@ -30,20 +32,33 @@ _GROUPS_PER_CONTEXT = 2**32
 class VariGrow(Classifier[VariGrowSettings]):
     """Classifies a changing stream, and grows a small, pruned expert for each new context.
 
-    Settings are keywords, such as `seed`, `preset`, `memory_size` and `max_contexts`;
+    Settings are keywords, such as `seed`, `backbone`, `memory_size` and `max_contexts`;
     `docs/settings.md` lists them all.
     """
 
     _METHOD = "varigrow"
     _SETTINGS = VariGrowSettings
+    _pretrained: Pretrained | None = None
+
+    def _as_block(self, images: Images) -> Block:
+        settings = self._settings
+        if settings.pretrained and not self._pretrained:
+            backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
+            self._pretrained = Pretrained(backbone, settings.seed)
+        return self._pretrained.block(images) if self._pretrained else super()._as_block(images)
 
     def _build(self, shape: Shape) -> None:
         settings = self._settings
-        self._plan = architecture(settings.backbone, *shape, settings.width)
+        features = self._pretrained.backbone.width if self._pretrained else 0
+        if features:
+            self._plan = on_features(features, settings.width)
+        else:
+            self._plan = architecture(cast(BackboneName, settings.backbone), *shape, settings.width)
         first = ConvNet(self._plan, 1, derive_seed(settings.seed, "expert", 0), self._device)
         self._experts = [Expert(first)]
         self._trainer = Trainer(self._experts[0], self._plan, settings)
-        self._memory = Reservoir(settings.memory_size, *shape, self._device)
+        kept = Shape(*self._waiting.images.shape[2:])
+        self._memory = Reservoir(settings.memory_size, *kept, self._device, features)
         judge = Judge("energy", self._energy, self._choose, two_sided=True, scores_keep=True)
         self._tracker = ContextTracker(settings, shape.channels, judge)
         self._cache = FeatureCache(self._memory)
@@ -74,9 +89,9 @@ class VariGrow(Classifier[VariGrowSettings]):
             self._experts.append(Expert(left.network.widened(self._plan.widths, seed)))
         self._trainer = Trainer(self._experts[context], self._plan, self._settings)
 
-    def _energy(self, images: Images, context: int) -> Tensor:
+    def _energy(self, inputs: Inputs, context: int) -> Tensor:
         expert, temperature = self._experts[context], self._settings.temperature
-        logits = self._in_chunks(lambda chunk: expert.own_logits(self._pixels(chunk)), images)
+        logits = self._in_chunks(lambda chunk: expert.own_logits(self._maps(chunk)), inputs)
         return self._finite(free_energy(logits, temperature))
 
     def _choose(self, mismatches: Sequence[float]) -> int | None:
@@ -89,14 +104,18 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
         settings, context = self._settings, self._tracker.current
-        incoming = upload(batch.images, self._device)
+        incoming = upload(batch.inputs, self._device)
         wanted = round(settings.replay_ratio * settings.batch_size)
         replayed, replayed_targets = self._memory.draw(wanted, rng)
         targets = np.concatenate([batch.targets, replayed_targets])
-        joined = augment(torch.cat([incoming, replayed]), settings.shift, settings.flip, rng)
+        joined = torch.cat([incoming, replayed])
+        if self._pretrained:
+            self._pretrained.statistics.add(batch[self._memory.lacks(batch)])
+        else:
+            joined = augment(joined, settings.shift, settings.flip, rng)
 
         self._trainer.make_room(int(targets.max()) + 1)
-        loss = self._trainer.step(to_unit(joined), upload(targets, self._device), rng)
+        loss = self._trainer.step(to_maps(joined), upload(targets, self._device), rng)
         self._experts[context].count(batch.targets)
         self._cache.forget(self._experts[context])
         self._memory.offer(batch, incoming, context * _GROUPS_PER_CONTEXT + batch.targets, rng)
@@ -105,10 +124,18 @@ class VariGrow(Classifier[VariGrowSettings]):
     # Answering
 
     def _probabilities(self, images: Images) -> Tensor:
-        head = self._joint_head() if self._settings.prediction == "joint" else None
+        head, alpha = self._joint_head(), self._settings.alpha
         if head is None:
-            return self._in_chunks(self._mixture_probabilities, images)
-        return self._in_chunks(lambda chunk: head.logits(self._features(chunk)).softmax(1), images)
+            return self._in_chunks(lambda chunk: mix(*self._consult(chunk), alpha), images)
+
+        def joint(chunk: Images) -> Tensor:
+            inputs = self._as_block(chunk).inputs
+            features = self._features(inputs)
+            if self._pretrained:
+                features = self._pretrained.columns(torch.tensor(inputs, device="cpu"), features)
+            return head.logits(features).softmax(1)
+
+        return self._in_chunks(joint, images)
 
     def _novelty(self, images: Images) -> Tensor:
         """The log odds that q(z|x) gives to an expert that does not exist yet."""
@@ -119,30 +146,28 @@ class VariGrow(Classifier[VariGrowSettings]):
 
         return self._in_chunks(log_odds, images)
 
-    def _mixture_probabilities(self, images: Images) -> Tensor:
-        """sum_k q(z = k | x) p_k(y | x), over the experts that exist."""
-        logits, energies = self._consult(images)
-        shares = log_mixing(energies, self._settings.alpha)[:, :-1].softmax(1)
-        classes = max(own.shape[1] for own in logits)
-        votes = [functional.pad(own.softmax(1), (0, classes - own.shape[1])) for own in logits]
-        return torch.einsum("nk,knc->nc", shares, torch.stack(votes))
-
     def _consult(self, images: Images) -> tuple[list[Tensor], Tensor]:
         """Each expert's logits, and their energies on one scale, (N, experts)."""
-        pixels = self._pixels(images)
-        logits = [expert.own_logits(pixels).cpu() for expert in self._experts]
+        block = self._as_block(images)
+        maps = self._maps(block.inputs)
+        logits = [expert.own_logits(maps).cpu() for expert in self._experts]
         energies = [
-            profile.surprise(images, free_energy(own, self._settings.temperature))
+            profile.surprise(block.images, free_energy(own, self._settings.temperature))
             for profile, own in zip(self._tracker.profiles, logits, strict=True)
         ]
         return logits, torch.stack(energies, dim=1)
 
-    def _features(self, images: Images) -> Tensor:
-        pixels = self._pixels(images)
-        return torch.cat([expert.features(pixels) for expert in self._experts], dim=1).cpu()
+    def _maps(self, inputs: Inputs) -> Tensor:
+        return to_maps(upload(inputs, self._device))
+
+    def _features(self, inputs: Inputs) -> Tensor:
+        maps = self._maps(inputs)
+        return torch.cat([expert.features(maps) for expert in self._experts], dim=1).cpu()
 
     def _joint_head(self) -> Discriminant | None:
         """Fitted when first needed after learning. It follows from the state, so is not saved."""
+        if self._settings.prediction == "mixture":
+            return None
         version = (self._n_seen, self._steps)
         if self._head is None or self._head[0] != version:
             with torch.no_grad(), self._no_autocast():
@@ -150,13 +175,20 @@ class VariGrow(Classifier[VariGrowSettings]):
         return self._head[1]
 
     def _fit_head(self) -> Discriminant | None:
-        """None when the memory is too small to speak for every class."""
         unlearned = join([*self._tracker.held, self._waiting])
+        on_experts = self._fit_on_experts(unlearned)
+        if not self._pretrained:
+            return on_experts
+        width = sum(expert.width for expert in self._experts)
+        return self._pretrained.fit_head(self._memory, unlearned, on_experts, width)
+
+    def _fit_on_experts(self, unlearned: Block) -> Discriminant | None:
+        """None when the memory is too small to speak for every class."""
         targets = np.concatenate([self._memory.targets, unlearned.targets])
         if len(np.unique(targets)) < len(self._numbers) or not self._settings.memory_size:
             return None
         stored = torch.cat([self._cache.features(expert) for expert in self._experts], dim=1)
-        features = torch.cat([stored, self._in_chunks(self._features, unlearned.images)])
+        features = torch.cat([stored, self._in_chunks(self._features, unlearned.inputs)])
         return fit_discriminant(
             self._finite(features), torch.from_numpy(targets), len(self._numbers)
         )
@@ -166,8 +198,23 @@ class VariGrow(Classifier[VariGrowSettings]):
     def _networks(self) -> Iterable[nn.Module]:
         return [expert.network for expert in self._experts]
 
+    def _header(self) -> dict[str, Any]:
+        if not (self._pretrained and self._shape):
+            return super()._header()
+        name, fingerprint = self._settings.backbone, self._pretrained.backbone.fingerprint
+        return {**super()._header(), "backbone": {"name": name, "fingerprint": fingerprint}}
+
+    def _restore(self, header: dict[str, Any], state: State) -> None:
+        if self._settings.pretrained and header["image_shape"]:
+            shape = Shape(*header["image_shape"][1:])
+            backbone = reopen_backbone(header["backbone"], shape, self._device)
+            self._pretrained = Pretrained(backbone, self._settings.seed)
+            self._pretrained.statistics.restore(state["statistics"])
+        super()._restore(header, state)
+
     def _method_state(self) -> State:
         return {
+            **({"statistics": self._pretrained.statistics.state()} if self._pretrained else {}),
             "experts": [expert.state() for expert in self._experts],
             "trainer": self._trainer.state(),
             "memory": self._memory.state(),

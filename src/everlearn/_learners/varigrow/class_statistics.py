@@ -1,0 +1,101 @@
+"""The joint head's share that rests on every image seen, not just on the stored ones.
+
+A frozen backbone's features never change, so their class means and shared covariance can be kept
+exactly as the stream goes by (as in streaming LDA: Hayes and Kanan, 2020). Fixed random units on
+top of them let a linear head draw curved boundaries (as in RanPAC: McDonnell et al., 2023). With
+few images the units only add noise, so held-out rows decide whether the head reads them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._core.block import Block, State
+from everlearn._learners.varigrow.discriminant import (
+    Discriminant,
+    calibrate,
+    rows_to_hold_out,
+    solve,
+)
+from everlearn._memory.reservoir import Reservoir
+
+_UNITS_PER_FEATURE = 4
+_MOST_COLUMNS = 2048  # of features and units together; the covariance grows as its square
+
+
+class _Moments(NamedTuple):
+    counts: Tensor
+    means: Tensor
+    scatter: Tensor
+    """The sum of the outer products of each row less its class's mean."""
+
+    def including(self, rows: Tensor, targets: Tensor, sign: int = 1) -> "_Moments":
+        """Welford's update, for many rows at once. A `sign` of -1 takes them out again."""
+        arrivals = torch.bincount(targets, minlength=len(self.counts))
+        extra = len(arrivals) - len(self.counts)
+        counts = functional.pad(self.counts, (0, extra)) + sign * arrivals
+        means = functional.pad(self.means, (0, 0, 0, extra))
+        gaps = rows - means[targets]
+        means = means.index_add(0, targets, gaps / counts[targets, None].clamp(min=1), alpha=sign)
+        scatter = torch.addmm(self.scatter, gaps.T, rows - means[targets], alpha=sign)
+        return _Moments(counts, means, scatter)
+
+    def discriminant(self, columns: int) -> Discriminant:
+        """One that gives no weight beyond the first `columns`."""
+        shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
+        centre, covariance = shares @ means, self.scatter[:columns, :columns] / self.counts.sum()
+        between = shares @ (means - centre).square()
+        spread = (covariance.diagonal() + between).clamp(min=0).sqrt()
+        spread = spread + 0.1 * spread.mean() + 1e-6
+        covariance /= spread.outer(spread)
+        head = solve((means - centre) / spread, covariance, self.counts, centre, spread)
+        return head.padded(len(self.scatter) - columns)
+
+
+class ClassStatistics:
+    def __init__(self, width: int, rng: np.random.Generator) -> None:
+        units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width))
+        self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
+        scatter = self._units.new_zeros(width + units, width + units)
+        self._moments = _Moments(scatter[0, :0].long(), scatter[:0], scatter)
+
+    def expand(self, features: Tensor) -> Tensor:
+        """The columns that the discriminant reads."""
+        if not self._units.shape[1]:
+            return features
+        return torch.cat([features, (features @ self._units).relu()], dim=1)
+
+    def add(self, block: Block) -> None:
+        features, targets = _tensors(block)
+        self._moments = self._moments.including(self.expand(features), targets)
+
+    def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
+        """The rows of `memory` must all have been added: some are taken out again, to tune on."""
+        features, targets = _tensors(unlearned)
+        moments = self._moments.including(self.expand(features), targets)
+        features = torch.cat([memory.inputs.cpu(), features])
+        targets = torch.cat([torch.from_numpy(memory.targets), targets])
+        held_out = rows_to_hold_out(targets)
+        rows, answers = self.expand(features[held_out]), targets[held_out]
+        blind = moments.including(rows, answers, sign=-1)
+        trials = {
+            columns: calibrate(blind.discriminant(columns).logits(rows), answers)
+            for columns in sorted({features.shape[1], rows.shape[1]})
+        }
+        best = min(trials, key=lambda columns: trials[columns].loss)
+        return moments.discriminant(best).scaled(trials[best].sharpness)
+
+    def state(self) -> State:
+        # NumPy does not promise the same random numbers from version to version.
+        return {"units": self._units, **self._moments._asdict()}
+
+    def restore(self, state: State) -> None:
+        self._units = torch.as_tensor(state["units"]).clone()
+        self._moments = _Moments(*(torch.as_tensor(state[n]).clone() for n in _Moments._fields))
+
+
+def _tensors(block: Block) -> tuple[Tensor, Tensor]:
+    return torch.tensor(block.inputs, device="cpu"), torch.tensor(block.targets, device="cpu")

@@ -1,0 +1,111 @@
+"""A frozen, pretrained model that turns each image into a row of features."""
+
+import hashlib
+import inspect
+from collections import OrderedDict
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from everlearn._core.block import Features, Images
+from everlearn._core.errors import InputError
+from everlearn._nn.checkpoint import Checkpoint, first_line, open_checkpoint
+from everlearn._nn.devices import seeded, upload
+from everlearn._nn.pixels import to_unit
+
+_REMEMBERED_BYTES = 256 * 2**20
+_CPU_BATCH, _ACCELERATOR_BATCH = 8, 32
+
+
+class Encoder(nn.Module):
+    """Bytes (N, H, W, C) to features (N, width)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.model = checkpoint.model
+        self.register_buffer("mean", checkpoint.mean)
+        self.register_buffer("std", checkpoint.std)
+        option = "interpolate_pos_encoding"  # without it, some take only the size they trained at
+        takes = inspect.signature(self.model.forward).parameters
+        self._options = {option: True} if option in takes else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (to_unit(images).expand(-1, 3, -1, -1) - self.mean) / self.std
+        hidden: Tensor = self.model(pixel_values=pixels, **self._options).last_hidden_state
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], dim=1)
+
+
+class Backbone:
+    """An image's features depend on that image alone, to the bit, so recent ones are remembered.
+
+    Kernels may round differently at each size of batch, and at each place in one. So batches have
+    one size, and a trial at the start shows which short cuts leave the features as they are.
+    """
+
+    def __init__(self, name: str, shape: tuple[int, int], device: torch.device) -> None:
+        self._name, self._device = name, device
+        self._remembered: OrderedDict[bytes, Features] = OrderedDict()
+        with torch.inference_mode(False), seeded(0):
+            checkpoint = open_checkpoint(name)
+            self.fingerprint = checkpoint.fingerprint
+            self.encoder = Encoder(checkpoint).to(device)
+        alone, batch = self._try_out(shape)
+        self.width = len(alone)
+        place_matters = device.type == "cpu" and (batch != batch[0]).any()
+        self._batch_size = 1 if place_matters else len(batch)
+        self._must_pad = (batch != alone).any()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes
+
+    def features(self, images: Images) -> Features:
+        keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
+        found = {key: self._remembered.pop(key, None) for key in dict.fromkeys(keys)}
+        new = list({key: row for row, key in enumerate(keys) if found[key] is None}.values())
+        rows = {key: row for key, row in found.items() if row is not None}
+        for start in range(0, len(new), self._batch_size):
+            chunk = new[start : start + self._batch_size]
+            encoded = self._encode_as_batch(images[chunk])
+            rows.update((keys[row], encoded[i].copy()) for i, row in enumerate(chunk))
+        self._remembered.update(rows)
+        while len(self._remembered) * self.width * 4 > _REMEMBERED_BYTES:
+            self._remembered.popitem(last=False)
+        return np.array([rows[key] for key in keys], np.float32).reshape(len(keys), self.width)
+
+    def _encode_as_batch(self, images: Images) -> Features:
+        if len(images) == self._batch_size or self._must_pad:
+            return self._encode(np.resize(images, (self._batch_size, *images.shape[1:])))
+        return np.concatenate([self._encode(image[None]) for image in images])
+
+    def _encode(self, images: Images) -> Features:
+        with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
+            features: Features = self.encoder(upload(images, self._device)).numpy(force=True)
+        if not np.isfinite(features).all():
+            raise InputError(f"the backbone {self._name} gives NaN or infinite features")
+        return features
+
+    def _try_out(self, shape: tuple[int, int]) -> tuple[Features, Features]:
+        """One image's features, alone and throughout a batch. Refuses a model that cannot serve."""
+        copies = _CPU_BATCH if self._device.type == "cpu" else _ACCELERATOR_BATCH
+        side, channels = shape
+        image = np.random.default_rng(0).integers(0, 256, (1, side, side, channels), np.uint8)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                alone, batch = self._encode(image)[0], self._encode(image.repeat(copies, 0))
+        except InputError:
+            raise
+        except Exception as error:  # each model fails in its own way
+            raise InputError(
+                f"the backbone {self._name} cannot encode images of {side} pixels; "
+                f"try another image_size ({first_line(error)})"
+            ) from error
+        if np.abs(batch - batch[0]).max() > 0.01 * np.abs(alone).max():
+            raise InputError(f"the backbone {self._name} gives an image new features each time")
+        return alone, batch
