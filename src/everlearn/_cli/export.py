@@ -1,0 +1,23 @@
+"""`everlearn export`."""
+
+from pathlib import Path
+
+from everlearn._cli import terminal
+from everlearn._core.errors import InputError
+from everlearn._export.export import export
+from everlearn._learners.registry import load
+
+
+def run_export(path: Path, out: Path) -> None:
+    model = load(path, device="cpu")
+    if out.exists() and out.samefile(path):
+        raise InputError(f"--out would overwrite the model {path}")
+    try:
+        exported = export(model, out)
+    except InputError as error:
+        raise InputError(f"cannot export {path}: {error}") from error
+    shape = ", ".join(map(str, model.image_shape_))
+    terminal.result(
+        f"Wrote {out} ({exported.size / 1e6:.1f} MB): uint8 (N, {shape}) to {exported.output}."
+    )
+    terminal.result(f"Under onnxruntime it differs from the library by {exported.gap:.0e} at most.")

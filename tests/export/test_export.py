@@ -1,0 +1,108 @@
+"""The exporter takes seconds for each graph, so each test asks a lot of one."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import everlearn
+from everlearn._export.export import export
+from tests.backbones import on_backbone, save_backbone
+from tests.helpers import bars, chain, content, small
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+NAMES = np.array(["zebra", "é\n", "", "", "=1+1", "late", "ant"])
+
+
+def grown(model):
+    """A pruned expert, a current one with closed channels, and a class that is still waiting."""
+    for classes in ((0, 1), (4, 6)):
+        images, labels = bars(256, classes)
+        model.partial_fit(images, NAMES[labels], epochs=8)
+    assert len(model._experts) == 2
+    assert not model._experts[1].masks[-1].all()
+    return model.partial_fit(bars(3, (5,))[0], ["late"] * 3)
+
+
+def check_agreement(model, answer, path):
+    """On images that the export's own check has not used, and that leave the model in doubt."""
+    one, other = bars(33, (0, 1, 4, 6), seed=7)[0], bars(33, (1, 3, 4), seed=8)[0]
+    images = model._working(one // 2 + other // 2)
+    session = onnxruntime.InferenceSession(path)
+    (port,) = session.get_inputs()
+    assert (port.type, port.shape) == ("tensor(uint8)", ["batch", *model.image_shape_])
+    for batch in (images, images[:1]):
+        given = session.run(None, {"images": batch})[0]
+        np.testing.assert_allclose(given, answer(batch), atol=1e-4, rtol=0)
+    assert np.ptp(answer(images), axis=0).max() > 0.1
+    return session.get_modelmeta().custom_metadata_map
+
+
+# The command's test has the joint head on a backbone.
+@pytest.mark.parametrize(("backbone", "prediction"), [("small", "joint"), ("resnet", "mixture")])
+def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path):
+    settings = {"prediction": prediction, "sparsity": 5}
+    if backbone == "small":
+        model = grown(small("varigrow", **settings))
+    else:
+        folder = save_backbone(backbone, tmp_path / backbone)
+        model = grown(on_backbone(folder, image_size=35, **settings))
+    before, path = content(model, tmp_path), tmp_path / "out" / "model.onnx"
+    export(model, path)
+    assert content(model, tmp_path) == before
+    assert list(path.parent.iterdir()) == [path]
+    metadata = check_agreement(model, model.predict_proba, path)
+    assert json.loads(metadata["labels"]) == ["=1+1", "ant", "late", "zebra", "é\n"]
+    assert str(Path(everlearn.__file__).parent).encode() not in path.read_bytes()
+
+    # No kernel has the full width: both experts are there at their pruned size.
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path, load_external_data=False)).graph
+    sizes = {value.name: value.type.tensor_type.shape.dim for value in graph.value_info}
+    widths = [sizes[node.output[0]][1].dim_value for node in graph.node if node.op_type == "Conv"]
+    pruned = [
+        *model._experts[0].network.plan.widths[1:],
+        *(m.sum() for m in model._experts[1].masks),
+    ]
+    assert widths[-len(pruned) :] == pruned
+
+
+@pytest.fixture(scope="module")
+def cudos():
+    """With a dimension that is inactive, however the training went."""
+    model = small("cudos").partial_fit(chain(bars(640), bars(640, (4, 6)))[0])
+    active = model._model.active()
+    active[:, 2] = 0
+    model._model.active = lambda: active
+    return model
+
+
+@pytest.fixture(scope="module")
+def cudos_file(cudos, tmp_path_factory):
+    export(cudos, path := tmp_path_factory.mktemp("cudos") / "model.onnx")
+    return path
+
+
+def test_cudos_agrees_with_its_graph(cudos, cudos_file):
+    metadata = check_agreement(cudos, cudos.transform, cudos_file)
+    assert json.loads(metadata["active_dims"]) == cudos.active_dims_
+
+
+def test_a_graph_that_disagrees_replaces_nothing(cudos, cudos_file, tmp_path, monkeypatch):
+    path = tmp_path / "model.onnx"
+    monkeypatch.setattr("everlearn._export.convert.to_onnx", lambda *_: cudos_file.read_bytes())
+    transform = cudos.transform
+    monkeypatch.setattr(cudos, "transform", lambda images: transform(images) + 2e-4)
+    path.write_text("the last export")
+    with pytest.raises(everlearn.InputError, match="differ from the library's by 2"):
+        export(cudos, path)
+    assert path.read_text() == "the last export"
+
+
+def test_a_missing_extra_is_named(cudos, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(everlearn.InputError, match=r"\[onnx\]"):
+        export(cudos, tmp_path / "model.onnx")
