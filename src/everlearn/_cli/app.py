@@ -200,6 +200,48 @@ def export(
     run_export(model, out)
 
 
+def _list_recipes(asked: bool) -> None:
+    if asked:
+        from everlearn._bench.recipe import shipped_recipes
+
+        terminal.table([(name, recipe.title) for name, recipe in shipped_recipes().items()])
+        raise typer.Exit
+
+
+@app.command()
+def bench(
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help="A name from --list, or a TOML file.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The result folder.")],
+    method: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A row, a method, or module:Class. Repeatable."),
+    ] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="0,1,2", help="The seeds to run.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="For every method that has it."),
+    ] = None,
+    fraction: Annotated[float | None, typer.Option(help="Multiply the stream's length.")] = None,
+    data_dir: DataDir = None,
+    jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
+    threads: Annotated[int | None, typer.Option(min=1, help="Threads for each run.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Send the runs to a Dask cluster.")
+    ] = None,
+    _list: Annotated[
+        bool,
+        typer.Option("--list", callback=_list_recipes, is_eager=True, help="List named recipes."),
+    ] = False,
+) -> None:
+    """Run methods times seeds on a stream, and make the tables. Resumes."""
+    from everlearn._cli.bench import Choices, Machines, run_bench
+
+    choices = Choices(method or [], seeds, assignments or [], fraction)
+    run_bench(recipe, out, choices, Machines(data_dir, jobs, threads, scheduler))
+
+
 def main() -> None:
     try:
         app(prog_name="everlearn")

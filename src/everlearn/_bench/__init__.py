@@ -1,0 +1,1 @@
+"""Recipes, the one experiment loop, and result folders."""

@@ -1,0 +1,166 @@
+"""Scoring a model of latent codes at the end of each phase."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from everlearn._data.dataset import Dataset
+from everlearn._figures.paper import final_figures, traversal_sheet
+from everlearn._metrics import factors, probes
+from everlearn._metrics.arrays import Floats
+from everlearn._metrics.dci import dci
+from everlearn._metrics.infomec import infomec
+from everlearn._metrics.posterior import posterior_information
+from everlearn._metrics.reconstruction import reconstruction_loss, relative_change
+
+Scores = Iterator[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class _Codes:
+    """A phase's exam, as the model encoded it at the end of that phase."""
+
+    exam: Dataset
+    means: Floats
+    deviations: Floats
+
+    @cached_property
+    def active(self) -> list[int]:
+        return factors.active_dimensions(self.means)
+
+    @cached_property
+    def varying(self) -> dict[str, int]:
+        """The column of each factor that varies."""
+        if self.exam.factors is None:
+            return {}
+        varies = factors.varying(self.exam.factors)
+        return {name: k for k, name in enumerate(self.exam.factor_names) if varies[k]}
+
+    @cached_property
+    def shares(self) -> dict[str, Floats]:
+        """By the suffix of each estimator's measures."""
+        return {
+            "": posterior_information(self.means, self.deviations, self.exam.factors),
+            "_histogram": factors.information(self.means, self.exam.factors),
+        }
+
+    def factor(self, name: str) -> Any:
+        return np.asarray(self.exam.factors)[:, self.varying[name]]
+
+
+class EncoderExam:
+    def __init__(self, exams: Sequence[Dataset], draws_figures: bool) -> None:
+        self._exams = exams
+        self._draws_figures = draws_figures
+        self._codes: list[_Codes] = []
+        self._losses: list[list[float]] = []
+        self.figures: dict[str, bytes] = {}
+
+    def sit(self, model: Any) -> None:
+        phase = len(self._codes)
+        exam = self._exams[phase]
+        self._codes.append(_Codes(exam, *_posterior(model, exam)))
+        if not hasattr(model, "inverse_transform"):
+            return
+        self._losses.append([_loss(model, seen) for seen in self._exams[: phase + 1]])
+        if self._draws_figures:
+            past = _active_in(self._codes[:-1]) if phase else None
+            title = f"After phase {phase + 1}"
+            self.figures[f"traversals-{phase + 1}.png"] = traversal_sheet(model, exam, past, title)
+            if phase == len(self._exams) - 1:
+                self.figures |= final_figures(model, self._exams)
+
+    def curves(self) -> dict[str, list[float]]:
+        curves = {"active_dimensions": [float(len(codes.active)) for codes in self._codes]}
+        if self._losses:
+            curves["first_phase_loss"] = [round(row[0], 3) for row in self._losses]
+        return curves
+
+    def scores(self) -> dict[str, float]:
+        """A measure that is taken at several changes is averaged over them."""
+        taken = defaultdict(list)
+        for name, value in self._all_scores():
+            taken[name].append(value)
+        return {name: fmean(values) for name, values in taken.items()}
+
+    def _all_scores(self) -> Scores:
+        codes = self._codes
+        yield from _disentanglement(codes[-1])
+        for phase in range(1, len(codes)):
+            yield from _placement(codes[:phase], codes[phase])
+        if len(codes) > 1:
+            yield from _reuse(codes[0], codes[1])
+        for number, each in enumerate(codes, 1):
+            yield from _classification(each, number)
+        for phase, row in enumerate(self._losses[:-1]):
+            yield "old_loss_change", relative_change(row[phase], self._losses[-1][phase])
+        if self._losses:
+            yield "last_loss", self._losses[-1][-1]
+
+
+def _disentanglement(codes: _Codes) -> Scores:
+    yield "active_dimensions", len(codes.active)
+    if not codes.varying:
+        return
+    truth = codes.exam.factors
+    for suffix, shares in codes.shares.items():
+        yield f"mig{suffix}", factors.mig_from(shares, truth)
+        yield f"mig_sup{suffix}", factors.mig_sup_from(shares, codes.active)
+    yield from zip(("dci_d", "dci_c", "dci_i"), dci(codes.means, truth), strict=True)
+    yield from zip(("info_m", "info_e", "info_c"), infomec(codes.means, truth), strict=True)
+
+
+def _placement(earlier: Sequence[_Codes], now: _Codes) -> Scores:
+    """Where the factors that vary for the first time have gone."""
+    past = _active_in(earlier)
+    yield "new_dimensions", len(set(now.active) - past)
+    for name, column in now.varying.items():
+        if not any(name in codes.varying for codes in earlier):
+            for suffix, shares in now.shares.items():
+                yield f"leak{suffix}", factors.leak(shares, past, column)
+            yield "new_factor_share", factors.factor_learned(now.shares[""], column)
+            accuracy = probes.classifier_accuracy(now.means, now.factor(name), now.active)
+            yield "new_factor_accuracy", accuracy
+
+
+def _reuse(before: _Codes, after: _Codes) -> Scores:
+    past = before.active
+    for name in (name for name in before.varying if name in after.varying):
+        old, new = (before.means, before.factor(name)), (after.means, after.factor(name))
+        refitted = probes.refitted_linear_r2(*new, past)
+        yield f"reuse.{name}", probes.reuse_r2(*old, *new, past)
+        yield f"r2.{name}", refitted
+        yield f"r2_change.{name}", refitted - probes.refitted_linear_r2(*old, past)
+
+
+def _classification(codes: _Codes, phase: int) -> Scores:
+    if codes.exam.labels is not None:
+        inactive = set(range(codes.means.shape[1])) - set(codes.active)
+        for kind, dimensions in (("active", codes.active), ("inactive", inactive)):
+            accuracy = probes.classifier_accuracy(codes.means, codes.exam.labels, dimensions)
+            yield f"{kind}_accuracy.{phase}", accuracy
+
+
+def _active_in(phases: Sequence[_Codes]) -> set[int]:
+    return {dimension for codes in phases for dimension in codes.active}
+
+
+def _posterior(model: Any, exam: Dataset) -> tuple[Floats, Floats]:
+    if hasattr(model, "posterior"):
+        means, deviations = model.posterior(exam.images)
+        return np.asarray(means, np.float64), np.asarray(deviations, np.float64)
+    means = np.asarray(model.transform(exam.images), np.float64)
+    return means, np.zeros_like(means)
+
+
+def _loss(model: Any, exam: Dataset) -> float:
+    if hasattr(model, "reconstruct"):
+        drawn = model.reconstruct(exam.images)
+    else:
+        drawn = model.inverse_transform(model.transform(exam.images))
+    return reconstruction_loss(np.asarray(exam.images), drawn)

@@ -1,0 +1,106 @@
+"""`everlearn bench`."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from everlearn._bench import plan, runners
+from everlearn._bench.folder import opened
+from everlearn._bench.phases import forget_streams, load_stream
+from everlearn._bench.recipe import read_recipe
+from everlearn._bench.results import Failure
+from everlearn._bench.tables import markdown
+from everlearn._bench.trial import Outcome, attempt
+from everlearn._cli import terminal
+from everlearn._cli.choices import gather_settings
+from everlearn._core.errors import InputError
+
+_TICKS_PER_RUN = 100
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What to change in the recipe."""
+
+    methods: Sequence[str]
+    seeds: str | None
+    assignments: Sequence[str]
+    fraction: float | None
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Where to run it."""
+
+    data_dir: Path | None
+    jobs: int
+    threads: int | None
+    scheduler: str | None
+
+    def run(self, trials: Sequence[plan.Trial], tick: Callable[[Any], None]) -> Iterator[Outcome]:
+        threads = self.threads or (1 if self.scheduler else max(1, joblib.cpu_count() // self.jobs))
+        if self.jobs == 1 and not self.scheduler:
+            for trial in trials:
+                yield attempt(trial, self.data_dir, threads, lambda s: tick(s * _TICKS_PER_RUN))
+            return
+        forget_streams()
+        if self.scheduler:
+            outcomes = runners.on_cluster(trials, self.data_dir, threads, self.scheduler)
+        else:
+            outcomes = runners.in_processes(trials, self.data_dir, threads, self.jobs)
+        for outcome in outcomes:
+            tick(_TICKS_PER_RUN)
+            yield outcome
+
+
+def run_bench(source: str, out: Path, choices: Choices, machines: Machines) -> None:
+    settings = {name: _typed(text) for name, text in gather_settings(choices.assignments).items()}
+    seeds = None if choices.seeds is None else _seeds(choices.seeds)
+    recipe = plan.customised(
+        read_recipe(source), choices.methods, seeds, settings, choices.fraction
+    )
+    wanted = plan.trials(recipe)
+    forget_streams()
+    # A cluster's workers may have data that this machine lacks.
+    stream = None if machines.scheduler else load_stream(recipe.stream, machines.data_dir)
+    with opened(out, recipe) as folder:
+        trials = plan.remaining(wanted, folder.results)
+        if stream:
+            folder.check_data(stream.fingerprint)
+        folder.adopt(recipe)
+        if done := len(wanted) - len(trials):
+            terminal.note(f"{done} of {len(wanted)} runs are already in {out}.")
+        failures = 0
+        title = f"{terminal.counted(len(trials), 'run')}, in hundredths"
+        with terminal.progress(title, _TICKS_PER_RUN * len(trials)) as tick:
+            for record in map(folder.add, machines.run(trials, tick) if trials else ()):
+                if isinstance(record, Failure):
+                    failures += 1
+                    terminal.note(f"{record.name}, seed {record.seed}, failed: {record.error}")
+                else:
+                    terminal.note(f"{record.name}, seed {record.seed}: {record.seconds:,.0f} s")
+    for line in markdown(folder.results).splitlines():
+        terminal.result(line)
+    if failures:
+        terminal.note(f"{terminal.counted(failures, 'run')} failed. The same command tries again.")
+        raise SystemExit(1)
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"--seeds takes whole numbers such as 0,1,2, not {text!r}") from None
+
+
+def _typed(text: str | None) -> Any:
+    """Numbers and truth values as such, since a user's class does not convert its arguments."""
+    if text is not None:
+        with suppress(ValueError):
+            return json.loads(text.lower() if text in ("True", "False") else text)
+    return text

@@ -1,0 +1,10 @@
+from everlearn._metrics.changes import change_scores
+
+
+def test_the_first_decision_after_a_change_finds_it_and_the_rest_are_false():
+    scores = change_scores([100, 200, 300], [40, 100, 110, 150, 330])
+    assert scores == {"changes_found": 2, "false_changes": 3, "delay": 20}
+
+
+def test_no_decision_gives_no_delay():
+    assert change_scores([100], []) == {"changes_found": 0, "false_changes": 0}
