@@ -16,7 +16,7 @@ from everlearn._core.version import __version__
 from everlearn._learners.registry import create, load, methods
 
 if TYPE_CHECKING:
-    from everlearn import datasets
+    from everlearn import datasets, metrics
     from everlearn._learners.cudos.learner import CUDOS
     from everlearn._learners.varigrow.learner import VariGrow
 
@@ -35,6 +35,7 @@ __all__ = [
     "datasets",
     "load",
     "methods",
+    "metrics",
 ]
 
 
@@ -42,8 +43,8 @@ def __getattr__(name: str) -> object:
     """Import torch only when a learner is asked for, so that the command line starts fast."""
     if name in ("CUDOS", "VariGrow"):
         return importlib.import_module("everlearn._learners.registry").learner_class(name)
-    if name == "datasets":
-        return importlib.import_module("everlearn.datasets")
+    if name in ("datasets", "metrics"):
+        return importlib.import_module(f"everlearn.{name}")
     raise AttributeError(f"module 'everlearn' has no attribute {name!r}")
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from everlearn._core.errors import FileError, InputError, reason
-from everlearn._core.text import decode_text
+from everlearn._core.text import guess_encoding
 
 _SHIPPED = Path(__file__).parent / "recipes"
 _LARGEST_FILE = 2**20
@@ -96,7 +96,7 @@ def read_recipe(name_or_path: str) -> Recipe:
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is over the limit of {_LARGEST_FILE:,} bytes for a recipe")
     try:
-        document = tomllib.loads(decode_text(content))
+        document = tomllib.loads(content.decode(guess_encoding(content)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a TOML file: {reason(error)}") from None
     recipe = checked({"title": path.stem, **document}, str(path))

@@ -1,6 +1,5 @@
 """CSV manifests with a `path` column and an optional `label` column."""
 
-import codecs
 import csv
 import io
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from everlearn._core.errors import InputError
+from everlearn._core.text import guess_encoding
 from everlearn._data.dataset import Dataset
 from everlearn._data.labels import tidy_label
 from everlearn._data.limits import read_whole
@@ -45,7 +45,7 @@ def read_manifest(manifest: Path, *, labelled: bool = True, missing_ok: bool = F
 def _table(manifest: Path) -> tuple[list[str], Rows]:
     """The header, wherever it stands, and the filled rows below it."""
     content = read_whole(manifest)
-    encoding, tables = _encoding(content), []
+    encoding, tables = guess_encoding(content), []
     for delimiter in _DELIMITERS:
         text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace", newline="")
         rows = _filled_rows(manifest, text, delimiter)
@@ -70,18 +70,6 @@ def _filled_rows(manifest: Path, lines: Iterator[str], delimiter: str) -> Rows:
                 yield number, cells
     except csv.Error as error:
         raise InputError(f"{manifest}, row {number + 1}: {error}; is a quote left open?") from None
-
-
-def _encoding(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in content[:2]:
-        return "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        content.decode("utf-8")
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
 
 
 def _fields(header: list[str], cells: list[str], labelled: bool) -> tuple[str, str]:

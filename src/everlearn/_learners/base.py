@@ -24,6 +24,7 @@ from everlearn._data.labels import Label, LabelsLike
 from everlearn._drift.tracker import FULL_BLOCK
 from everlearn._nn.devices import resolve_device, upload
 from everlearn._nn.pixels import to_unit
+from everlearn._nn.team import Team
 from everlearn._storage import model_file
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -44,6 +45,7 @@ class Learner(ABC, Generic[SettingsT]):
         self._settings = self._SETTINGS.resolve(settings)
         self._device = resolve_device(self._settings.device)
         self._shape: Shape | None = None
+        self._team = Team()
         self._n_seen = 0
         self._steps = 0
         self._events: list[Event] = []

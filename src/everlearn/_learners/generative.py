@@ -85,7 +85,7 @@ class Generative(Learner[GenerativeSettingsT]):
         return [row.nonzero().flatten().tolist() for row in self._active()]
 
     def posterior(self, images: ImagesLike) -> tuple[Codes, Codes]:
-        """The means and standard deviations of all dimensions, each (N, latents), unmasked."""
+        """The means and standard deviations of all dimensions, each (N, latents)."""
         both = self._in_chunks(
             lambda chunk: torch.stack(self._encode(self._pixels(chunk)), 1), self._working(images)
         ).numpy()

@@ -12,6 +12,7 @@ from torch.nn import functional
 from everlearn._nn.devices import upload
 
 _LOG_2PI = math.log(2 * math.pi)
+_LEAST_LOG_DENSITY = -40.0  # below it, exp gives denormal numbers, which are slow
 _IMAGE = (-3, -2, -1)
 
 
@@ -44,9 +45,14 @@ class Gaussian(NamedTuple):
         return (self.mean - other.mean).square() + (self.deviation - other.deviation).square()
 
 
-def total_correlation(posterior: Gaussian, codes: Tensor, population: int) -> Tensor:
+def total_correlation(
+    posterior: Gaussian, codes: Tensor, population: int, among: Tensor | None = None
+) -> Tensor:
     """KL(q(z) || product of its marginals), from one code of each of a batch's posteriors."""
     densities = posterior.log_density(codes[:, None])  # code i under posterior k, in dimension j
+    densities = densities.clamp(min=_LEAST_LOG_DENSITY)
+    if among is not None:
+        densities = densities * among
     log_weights = upload(np.log(stratified_weights(len(codes), population)), codes.device)
     joint = (log_weights + densities.sum(2)).logsumexp(1)
     marginals = (log_weights[..., None] + densities).logsumexp(1).sum(1)

@@ -40,6 +40,11 @@ class Optimiser:
                 for key, values in saved.get(name, {}).items():
                     slots[key][: len(values)] = torch.as_tensor(values)
 
+    def gradients(self) -> list[Tensor]:
+        """Those that the next step would use."""
+        values = (value for _, parameters in self._groups for value in parameters.values())
+        return [value.grad for value in values if value.grad is not None]
+
     @torch.no_grad()
     def step(self) -> None:
         """Move the parameters that have a gradient, and clear it."""

@@ -1,38 +1,28 @@
 """CUDOS's life cycle: watch the stream, snapshot at each change, learn, encode and draw."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State
-from everlearn._core.errors import InputError
-from everlearn._core.seeds import generator
 from everlearn._data.decode import Shape
-from everlearn._data.images import ImagesLike
-from everlearn._data.limits import check_unpacked_size
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
-from everlearn._learners.base import Learner
-from everlearn._learners.cudos.model import SPIKE_LOGIT_LIMIT, Model
-from everlearn._learners.cudos.objective import evaluate
+from everlearn._learners.cudos.model import SPIKE_LOGIT_LIMIT, Model, mean_squares
+from everlearn._learners.cudos.objective import Moment, evaluate
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.cudos.som import neighbourhood_width
-from everlearn._nn.devices import upload
-from everlearn._nn.optimiser import Optimiser, Rule
-from everlearn._nn.pixels import to_bytes
+from everlearn._learners.generative import Generative, build_optimiser
 from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
-_MUON_RATE_FACTOR = 30  # its steps have unit spectral norm, so they are small for each weight
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
 
-class CUDOS(Learner[CudosSettings]):
+class CUDOS(Generative[CudosSettings]):
     """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
 
     Settings are keywords, such as `seed`, `preset`, `latents` and `max_contexts`;
@@ -42,73 +32,12 @@ class CUDOS(Learner[CudosSettings]):
     _METHOD = "cudos"
     _SETTINGS = CudosSettings
 
-    @property
-    def active_dims_(self) -> list[list[int]]:
-        """For each context, the latent dimensions that it uses."""
-        if self._shape is None:
-            return []
-        return [row.nonzero().flatten().tolist() for row in self._model.active()]
-
     def end_task(self) -> Self:
         """Say that the next images belong to another context. Also flushes."""
         if self._shape is not None:
             self.flush()
             self._task_ended = True
         return self
-
-    def transform(self, images: ImagesLike) -> NDArray[np.float32]:
-        """(N, latents) posterior means, zero in the dimensions that no context uses."""
-        working = self._working(images)
-        used = self._model.active().any(0)
-
-        def encode(chunk: Images) -> Tensor:
-            return self._model.networks.encode(self._pixels(chunk))[0].where(used, 0)
-
-        return self._in_chunks(encode, working).numpy()
-
-    def inverse_transform(self, codes: ArrayLike) -> Images:
-        """The pictures for (N, latents) codes, as uint8 (N, H, W, C) at the working size."""
-        self._fitted_shape()
-
-        def decode(chunk: NDArray[np.float32]) -> Tensor:
-            return to_bytes(self._model.networks.decode(upload(chunk, self._device)).sigmoid_())
-
-        return self._in_chunks(decode, self._checked_codes(codes)).numpy()
-
-    def sample(self, n: int = 1, *, context: int | None = None, seed: int = 0) -> Images:
-        """Draw `n` pictures from the map. The same `seed` gives the same ones.
-
-        Args:
-            n: How many.
-            context: The context to draw from. By default they take turns.
-            seed: Change it for other pictures.
-        """
-        side, channels = self._fitted_shape()
-        if not isinstance(n, Integral) or n < 0:
-            raise InputError(f"n must be a whole number of at least 0, not {n!r}")
-        if context is not None and context not in range(self.n_contexts_):
-            raise InputError(f"context must lie in 0..{self.n_contexts_ - 1}, not {context!r}")
-        check_unpacked_size(f"a sample of {n:,} images", int(n) * side * side * channels)
-        contexts = np.arange(n) % self.n_contexts_ if context is None else np.full(n, int(context))
-        rng = generator(self._settings.seed, f"sample {seed}")
-        codes = self._in_chunks(
-            lambda chunk: self._model.draw_from_prior(upload(chunk, self._device), rng).code,
-            contexts,
-        )
-        return self.inverse_transform(codes)
-
-    def _checked_codes(self, codes: Any) -> NDArray[np.float32]:
-        try:
-            array = np.asarray(
-                codes.float().numpy(force=True) if torch.is_tensor(codes) else codes, np.float32
-            )
-        except (TypeError, ValueError):
-            raise InputError("codes must be an array of numbers") from None
-        if array.ndim != 2 or array.shape[1] != self._settings.latents:
-            raise InputError(f"codes must be (N, {self._settings.latents}), not {array.shape}")
-        if not np.isfinite(array).all():
-            raise InputError("codes hold NaN or infinite values")
-        return array
 
     def _build(self, shape: Shape) -> None:
         self._model = Model(self._settings, shape).to(self._device)
@@ -120,16 +49,26 @@ class CUDOS(Learner[CudosSettings]):
         self._connect({})
 
     def _connect(self, moments: State) -> None:
-        rate, parameters = self._settings.learning_rate, dict(self._model.named_parameters())
-        spikes = {n: parameters.pop(n) for n in [*parameters] if n.startswith("spike_logits")}
-        hidden = self._model.networks.hidden_weights() if self._settings.muon else set()
-        matrices = {n: parameters.pop(n) for n in [*parameters] if parameters[n] in hidden}
-        groups = [
-            (Rule(rate), parameters),
-            (Rule(_MUON_RATE_FACTOR * rate, muon=True), matrices),
-            (Rule(_SPIKE_LEARNING_RATE), spikes),
-        ]
-        self._optimiser = Optimiser(groups, moments)
+        self._optimiser = build_optimiser(
+            self._settings, self._model, moments, spike_logits=_SPIKE_LEARNING_RATE
+        )
+
+    # Codes and pictures
+
+    def _active(self) -> Tensor:
+        return self._model.active()
+
+    def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Where no context's spike is on, the posterior is a point mass at zero."""
+        mean, log_variance = self._model.networks.encode(pixels)
+        used = self._active().any(0)
+        return mean.where(used, 0), (0.5 * log_variance).exp().where(used, 0)
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self._model.networks.decode(codes)
+
+    def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._decode(self._model.draw_from_prior(contexts, rng).code)
 
     # Contexts
 
@@ -178,22 +117,26 @@ class CUDOS(Learner[CudosSettings]):
         settings, model, context = self._settings, self._model, self._tracker.current
         if settings.snapshot_every and self._steps - self._snapshot_step >= settings.snapshot_every:
             self._take_snapshot()
-        pixels = self._pixels(batch.images)
         if not self._steps:
-            model.networks.centre_on(pixels)
-        age = self._steps - self._context_step
-        warming_up = age < settings.spike_warmup
-        outcome = evaluate(model, self._snapshot, pixels, context, warming_up, settings, rng)
+            model.networks.centre_on(self._pixels(batch.images))
+        team, age = self._team, self._steps - self._context_step
+        pixels = self._pixels(batch.images[team.share(len(batch))])
+        maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
+        moment = Moment(context, age < settings.spike_warmup, maturity)
+        outcome = evaluate(model, self._snapshot, pixels, moment, settings, team.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
-        if warming_up:
+        if moment.warming_up:
             model.spike_logits[context].grad = None
+        loss = outcome.losses["reconstruction"].detach() / pixels[0].numel()
+        power = mean_squares(outcome.posterior)
+        team.average([*self._optimiser.gradients(), loss, power], len(batch))
         self._optimiser.step()
         model.spike_logits[context].detach().clamp_(-SPIKE_LOGIT_LIMIT, SPIKE_LOGIT_LIMIT)
 
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
-        model.update_map(outcome.codes, outcome.contexts, width)
-        model.update_power(outcome.posterior, context)
-        return outcome.losses["reconstruction"] / pixels[0].numel()
+        model.update_map(outcome.codes, outcome.contexts, width, team)
+        model.update_power(power, context)
+        return loss
 
     # Saving
 

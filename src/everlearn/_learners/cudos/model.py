@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._core.seeds import derive_seed, generator
+from everlearn._core.seeds import generator
 from everlearn._data.decode import Shape
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.cudos.som import SelfOrganisingMap
 from everlearn._learners.cudos.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
-from everlearn._nn.autoencoder import Autoencoder
+from everlearn._learners.generative import build_networks
 from everlearn._nn.devices import upload
+from everlearn._nn.team import Team
 
 SPIKE_LOGIT_LIMIT = 6.0
 _OPEN_LOGIT = 4.0
@@ -30,9 +31,7 @@ class Model(nn.Module):
     def __init__(self, settings: CudosSettings, shape: Shape) -> None:
         super().__init__()
         seed, latents = settings.seed, settings.latents
-        self.networks = Autoencoder(
-            settings.backbone, *shape, latents, settings.width, derive_seed(seed, "networks")
-        )
+        self.networks = build_networks(settings, shape)
         if settings.self_organising:
             self.map = SelfOrganisingMap(settings.map_size, latents, generator(seed, "map"))
         else:
@@ -95,15 +94,22 @@ class Model(nn.Module):
         nodes = self.map.nodes().rows((cumulative < picks).sum(1))
         return Draw(self.active()[contexts], nodes.slab(self.noise(len(contexts), rng)))
 
-    @torch.no_grad()
-    def update_power(self, posterior: SpikeSlab, context: int) -> None:
-        squares = torch.stack([posterior.mean.square(), posterior.log_variance.exp()])
-        self.power[context].lerp_(squares.mean(1), _POWER_RATE)
+    def update_power(self, squares: Tensor, context: int) -> None:
+        self.power[context].lerp_(squares, _POWER_RATE)
 
-    def update_map(self, draw: Draw, contexts: Tensor, width: float) -> None:
-        winners = self.map.update(draw, width)
+    @torch.no_grad()
+    def update_map(self, draw: Draw, contexts: Tensor, width: float, team: Team) -> None:
+        winners, totals, mass = self.map.assign(draw, width)
         wins = torch.zeros_like(self.usage)
         wins.index_put_((contexts, winners), wins.new_ones(()), accumulate=True)
+        team.add_up([totals, mass, wins])
+        self.map.update(totals, mass)
         self.usage = torch.where(
             wins.any(1, keepdim=True), self.usage * _USAGE_DECAY + wins, self.usage
         )
+
+
+@torch.no_grad()
+def mean_squares(posterior: SpikeSlab) -> Tensor:
+    """(2, latents): a batch's share of `Model.power`."""
+    return torch.stack([posterior.mean.square(), posterior.log_variance.exp()]).mean(1)

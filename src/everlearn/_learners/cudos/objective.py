@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from everlearn._learners.cudos import separation
 from everlearn._learners.cudos.model import Model
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.cudos.spike_slab import (
@@ -23,12 +24,22 @@ from everlearn._nn.pixels import tint
 
 class Outcome(NamedTuple):
     losses: dict[str, Tensor]
-    """Weighted, in nats for each image. Their sum is Eq. 11."""
+    """Weighted, in nats for each image. Their sum is Eq. 11, with the terms of `separation`."""
     posterior: SpikeSlab
     codes: Draw
     """New and replayed, for the map to learn from."""
     contexts: Tensor
     """The context of each code."""
+
+
+class Moment(NamedTuple):
+    """Where in the stream a step is taken."""
+
+    context: int
+    warming_up: bool
+    """Whether the context is so young that its spikes are still held open."""
+    maturity: float
+    """Rises from 0 to 1 over the model's first warm-up."""
 
 
 class _Replay(NamedTuple):
@@ -41,12 +52,12 @@ def evaluate(
     model: Model,
     snapshot: Model | None,
     pixels: Tensor,
-    context: int,
-    warming_up: bool,
+    moment: Moment,
     settings: CudosSettings,
     rng: np.random.Generator,
 ) -> Outcome:
     """New, replayed and combined samples share one pass through each network."""
+    context, warming_up, maturity = moment
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
     replay = _replay(snapshot, extra, rng) if snapshot and settings.replay_weight else None
     shown = torch.cat([pixels, replay.pixels]) if replay else pixels
@@ -54,8 +65,23 @@ def evaluate(
     posterior = encoded.rows(slice(count))
     draw = model.draw(posterior, rng)
 
-    losses = prior_terms(model, posterior, draw, settings)
-    drawings = {"reconstruction": (draw.code, pixels, 1.0)}  # code, what to draw from it, weight
+    losses, code = prior_terms(model, posterior, draw, settings), draw.code
+    if settings.independence:
+        weight = settings.independence * maturity
+        losses["dependence"] = weight * separation.dependence(posterior, draw)
+    if snapshot:
+        used = snapshot.active().amax(0)
+        past = used * is_active(posterior.spike)
+        if settings.head_start and warming_up:
+            code = code * separation.with_one_more(used)
+        if settings.anchor_weight:
+            misfit = separation.anchor(snapshot.networks, draw, past, pixels)
+            losses["anchor"] = settings.anchor_weight * misfit
+        if settings.swap_weight and not warming_up:
+            misreading = separation.swap(model.networks, code[:extra], past)
+            losses["swap"] = settings.swap_weight * misreading
+
+    drawings = {"reconstruction": (code, pixels, 1.0)}  # code, what to draw from it, weight
     codes, contexts = draw, upload(np.full(count, context), pixels.device)
     if replay:
         recovered = encoded.rows(slice(count, None)).slab(model.noise(extra, rng))

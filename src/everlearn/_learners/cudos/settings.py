@@ -6,15 +6,12 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from everlearn._drift.tracker import TrackerSettings
-from everlearn._nn.autoencoder import AutoencoderName
+from everlearn._learners.generative import GenerativeSettings
 
 
-class CudosSettings(TrackerSettings):
+class CudosSettings(GenerativeSettings, TrackerSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
-        "backbone": "table5",
-        "image_size": 64,
-        "learning_rate": 5e-4,
-        "muon": False,
+        **GenerativeSettings.PAPER,
         "beta": 1.0,
         "map_size": 20,
         "anneal_steps": 2000,
@@ -25,16 +22,15 @@ class CudosSettings(TrackerSettings):
         "disentangle_weight": 0.35,
         "reuse_after_warmup": 1.0,
         "input_noise": 0.0,
+        "independence": 0.0,
+        "anchor_weight": 0.0,
+        "swap_weight": 0.0,
+        "head_start": False,
     }
 
-    batch_size: int = Field(default=64, ge=1, le=65_536)
-    learning_rate: float = Field(default=2e-3, gt=0)
-    muon: bool = True
     max_contexts: int = Field(default=10, ge=1)
-    backbone: AutoencoderName = "dense"
-    width: float = Field(default=1.0, gt=0, le=8)
-    latents: int = Field(default=15, ge=1, le=1024)
-    beta: float = Field(default=1.5, ge=0)
+    beta: float = Field(default=0.6, ge=0)
+    independence: float = Field(default=4.0, ge=0)
     input_noise: float = Field(default=0.15, ge=0, le=1)
     spike_and_slab: bool = True
     spike_warmup: int = Field(default=300, ge=0)
@@ -51,3 +47,6 @@ class CudosSettings(TrackerSettings):
     reuse_weight: float = Field(default=20.0, ge=0)
     reuse_after_warmup: float = Field(default=0.01, ge=0)
     disentangle_weight: float = Field(default=2.0, ge=0)
+    anchor_weight: float = Field(default=60.0, ge=0)
+    swap_weight: float = Field(default=10.0, ge=0)
+    head_start: bool = True

@@ -68,12 +68,11 @@ class SelfOrganisingMap(nn.Module):
         """log p(z | node), (codes, nodes)."""
         return draw.statistics() @ self.natural_parameters().T
 
-    @torch.no_grad()
-    def update(self, draw: Draw, width: float) -> Tensor:
-        """One batched step on the neighbourhood-smoothed likelihood. Returns each code's winner.
+    def assign(self, draw: Draw, width: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Each code's winner, and each node's sum of statistics and of responsibility.
 
         The objective is Gepperth and Pfuelb's: the mean over codes of the largest smoothed log
-        density. Moving a node's moments towards its codes' is the natural-gradient step on it.
+        density.
         """
         ring = (self._ring_distances / (-2 * width**2)).clamp(min=-30).softmax(1)
         grid = self.log_densities(draw).view(-1, self.side, self.side)
@@ -81,6 +80,8 @@ class SelfOrganisingMap(nn.Module):
         rows, columns = ring[winners // self.side], ring[winners % self.side]
         responsibility = (rows[:, :, None] * columns[:, None, :]).flatten(1)
         totals = responsibility.T @ draw.statistics()[:, : self.moments.shape[1]]
-        mass = responsibility.sum(0)[:, None]
+        return winners, totals, responsibility.sum(0)[:, None]
+
+    def update(self, totals: Tensor, mass: Tensor) -> None:
+        """Moving a node's moments towards its codes' is the natural-gradient step."""
         self.moments = torch.add(totals, self.moments, alpha=_INERTIA) / (mass + _INERTIA)
-        return winners

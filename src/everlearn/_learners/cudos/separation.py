@@ -1,0 +1,45 @@
+"""Everlearn's additions to the paper: one factor to a dimension, and old factors in old ones.
+
+`past` is 1 in the dimensions that the snapshot and the present context both use.
+"""
+
+import torch
+from torch import Tensor
+
+from everlearn._learners.cudos.spike_slab import Draw, SpikeSlab, is_active
+from everlearn._nn.autoencoder import Autoencoder
+from everlearn._nn.distributions import Gaussian, total_correlation
+
+_POPULATION = 4800  # images that a batch stands for; the estimate depends on it only weakly
+_OUTLIER_DISTANCE = 0.05  # squared, between two colours
+
+
+def dependence(posterior: SpikeSlab, draw: Draw) -> Tensor:
+    """The total correlation of the slabs whose spikes are on."""
+    slabs = Gaussian(posterior.mean, posterior.log_variance)
+    return total_correlation(slabs, draw.slab, _POPULATION, among=is_active(posterior.spike))
+
+
+def anchor(old: Autoencoder, draw: Draw, past: Tensor, pixels: Tensor) -> Tensor:
+    """How badly the old decoder draws the new images from the past dimensions alone.
+
+    Welsch's loss levels off, so pixels that the old decoder cannot draw, such as a floor of a new
+    colour, do not pull on the code.
+    """
+    distances = (old.decode(draw.slab * past).sigmoid() - pixels).square().sum(1)
+    fits = (distances / -_OUTLIER_DISTANCE).exp()
+    return _OUTLIER_DISTANCE * (1 - fits).sum() / len(pixels)
+
+
+def swap(networks: Autoencoder, codes: Tensor, past: Tensor) -> Tensor:
+    """Give each code its neighbour's past dimensions; the encoder must read them off the picture."""
+    with torch.no_grad():
+        mixed = torch.lerp(codes, codes.roll(1, 0), past)
+        pictures = networks.decode(mixed).sigmoid_()
+    return ((networks.encode(pictures)[0] - mixed) * past).square().sum(1).mean()
+
+
+def with_one_more(used: Tensor) -> Tensor:
+    """The `used` dimensions and the first free one, which gets a head start on a new factor."""
+    free = 1 - used
+    return used + free * (free.cumsum(0) == 1)
