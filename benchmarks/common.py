@@ -1,8 +1,6 @@
 """What the benchmark scripts share: timing, streams, and result files."""
 
 import json
-import os
-import platform
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 import torch
 
 from everlearn import datasets
+from everlearn._bench.provenance import hardware
 from everlearn._streams.splits import class_split, shuffled_rows
 
 RESULTS = Path(__file__).parent / "results"
@@ -58,15 +57,6 @@ def accuracy(model: Any, data: datasets.Dataset) -> float:
     return float(np.mean(model.predict(data.images) == data.labels))
 
 
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    processor = names[0] if names else platform.processor()
-    capability = torch.backends.cpu.get_cpu_capability()
-    return f"{processor}, {capability}, {os.cpu_count()} cores, torch {torch.__version__}"
-
-
 def recorded(name: str) -> dict[str, Any]:
     path = RESULTS / f"{name}.json"
     return json.loads(path.read_text()) if path.exists() else {}
@@ -76,6 +66,7 @@ def record(name: str, key: str, figures: dict[str, Any]) -> None:
     """Print one measurement and keep it in `results/<name>.json`."""
     figures = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
     print(key, json.dumps(figures), flush=True)
-    entries = {**recorded(name), key: {**figures, "hardware": hardware()}}
+    machine = f"{hardware()}, torch {torch.__version__}"
+    entries = {**recorded(name), key: {**figures, "hardware": machine}}
     lines = ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in entries.items())
     (RESULTS / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")

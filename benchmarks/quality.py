@@ -1,4 +1,4 @@
-"""The figures in docs/results.md, at default settings. Finished runs are skipped."""
+"""The figures in docs/results.md that no recipe gives. Finished runs are skipped."""
 
 import argparse
 import json
@@ -11,41 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import accuracy, record, recorded
+from common import record, recorded
 from PIL import Image
-from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsRegressor
 
 import everlearn
 from everlearn import datasets
-from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
-from everlearn._streams.splits import class_split, floor_split, shuffled_rows
+from everlearn._streams.shifts import SHIFTS
 
 Figures = dict[str, Any]
 
 PHASE = 2000
-PIXEL_ORDER = np.random.default_rng(0).permutation(28 * 28)
-SHIFTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "none": lambda x: x,
-    "inverted": np.invert,
-    "turned 90": partial(np.rot90, axes=(1, 2)),
-    "turned 45": partial(ndimage.rotate, angle=45, axes=(1, 2), reshape=False, order=1),
-    "turned 15": partial(ndimage.rotate, angle=15, axes=(1, 2), reshape=False, order=1),
-    "mirrored": lambda x: x[:, :, ::-1],
-    "permuted": lambda x: x.reshape(len(x), -1)[:, PIXEL_ORDER].reshape(x.shape),
-    "blurred": partial(ndimage.gaussian_filter, sigma=(0, 1, 1, 0)),
-}
-
-
-def split(name: str, seed: int) -> Figures:
-    model, test = everlearn.VariGrow(seed=seed), datasets.load(name, "test")
-    for phase in class_split(datasets.load(name), range(10), steps=5):
-        model.partial_fit(phase.images, phase.labels)
-    figures = {"accuracy": accuracy(model.flush(), test), "experts": model.n_contexts_}
-    model._settings = model._settings.model_copy(update={"prediction": "mixture"})
-    return {**figures, "mixture_accuracy": accuracy(model, test)}
 
 
 def folders(seed: int) -> Figures:
@@ -83,27 +60,6 @@ def error(model: everlearn.CUDOS, images: np.ndarray) -> float:
     return float(squared_errors(images, model.inverse_transform(model.transform(images))).mean())
 
 
-def floors(seed: int) -> Figures:
-    red, coloured = floor_split(32)
-    model = everlearn.CUDOS(seed=seed).partial_fit(
-        red.images[shuffled_rows(len(red), 64_000, seed)]
-    )
-    old, before = model.active_dims_[0], error(model, red.images)
-    scale = KNeighborsRegressor().fit(model.transform(red.images)[:, old], red.factors[:, 3])
-    model.partial_fit(coloured.images[shuffled_rows(len(coloured), 48_000, seed)]).flush()
-    codes = model.transform(coloured.images)
-    floor = information(codes, coloured.factors)[:, 0]
-    new = sorted(set(model.active_dims_[-1]) - set(old))
-    return {
-        "contexts": model.n_contexts_,
-        "dimensions": [len(old), len(new)],
-        "floor_in_best_new": floor[new].max(initial=0),
-        "floor_in_worst_old": floor[old].max(),
-        "scale_reuse_r2": scale.score(codes[:, old], coloured.factors[:, 3]),
-        "red_error": [before, error(model, red.images)],
-    }
-
-
 def clothes(seed: int) -> Figures:
     fashion, digits = datasets.load("fashion-mnist").images, datasets.load("mnist").images
     exam = datasets.load("fashion-mnist", "test").images
@@ -122,11 +78,8 @@ def clothes(seed: int) -> Figures:
 
 EXPERIMENTS: dict[str, Callable[[int], Figures]] = {
     "folders": folders,
-    "split-mnist": partial(split, "mnist"),
-    "split-fashion-mnist": partial(split, "fashion-mnist"),
     "shifts-varigrow": partial(shifts, "varigrow"),
     "shifts-cudos": partial(shifts, "cudos"),
-    "floors": floors,
     "clothes": clothes,
 }
 

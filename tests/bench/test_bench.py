@@ -127,7 +127,7 @@ def test_the_leak_and_reuse_of_known_codes(run, recipe, mixes):
     recipe.write_text(text.replace("label = [4, 6]", f"{new} = [1, 2, 3, 4]"))
     run(f"{OWN}Oracle --seeds 0 --set mixes={mixes}")
     scores = runs()[0]["scores"]
-    assert scores["leak"] == pytest.approx(mixes, abs=0.03)
+    assert scores["leak"] == pytest.approx(float(mixes), abs=0.03)
     assert scores["new_dimensions"] == (not mixes)
     assert (scores[f"reuse.{old}"] > 0.99) != mixes
     assert scores["new_factor_accuracy"] > 0.99

@@ -36,7 +36,8 @@ def test_floor_colour_goes_into_an_unused_dimension():
 def test_replay_keeps_the_first_context():
     old = A[..., None]
     errors = []
-    for weights in ({}, {"replay_weight": 0, "reuse_weight": 0, "disentangle_weight": 0}):
+    keepers = ("replay_weight", "reuse_weight", "disentangle_weight", "anchor_weight")
+    for weights in ({}, dict.fromkeys(keepers, 0)):
         model = small("cudos", learning_rate=3e-3, **weights)
         errors.append(error(model.partial_fit(A, epochs=15).partial_fit(B, epochs=15), old))
     assert errors[0] < 0.5 * errors[1]
@@ -100,9 +101,11 @@ def test_resuming_across_a_timed_snapshot_equals_one_run(tmp_path):
         {"self_organising": False},
         {"shared_mask": False},
         {"muon": False},
+        {"head_start": False},
         {"detect_contexts": False},
         *({name: 0} for name in ("replay_weight", "reuse_weight", "disentangle_weight", "beta")),
         *({name: 0} for name in ("sparsity", "spike_warmup", "input_noise", "reuse_after_warmup")),
+        *({name: 0} for name in ("independence", "anchor_weight", "swap_weight")),
     ],
     ids=lambda switch: next(iter(switch)),
 )

@@ -94,7 +94,7 @@ def test_the_map_finds_clusters_and_orders_its_nodes():
         return Draw(torch.tensor([1.0, 1, 0]).expand(count, 3), slab)
 
     for step in range(600):
-        som.update(codes(64), neighbourhood_width(8, step, 500))
+        som.update(*som.assign(codes(64), neighbourhood_width(8, step, 500))[1:])
     likelihood = (som.log_densities(codes(2000)).logsumexp(1) - math.log(64)).mean()
     assert likelihood > -3.5  # one Gaussian scores -4.2, and the true mixture -1.8
     nodes = som.nodes()

@@ -75,3 +75,14 @@ def test_growth_stops_at_the_limit_and_learning_goes_on(method):
     model.partial_fit(*bars(600, (4, 6), seed=1))
     assert (model.n_contexts_, len(model.events_)) == (2, 2)
     assert not np.array_equal(answers(model, A[0][:8]), before)
+
+
+@pytest.mark.parametrize(
+    ("evidence", "causes"), [("images", {"appearance", "spread"}), ("score", set())]
+)
+def test_evidence_can_be_narrowed(method, evidence, causes):
+    relabelled = A_AGAIN[0], A_AGAIN[1] + 2
+    model = small(method, evidence=evidence).partial_fit(*chain(A, relabelled, B)).flush()
+    found = {cause for event in model.events_ for cause in event.causes}
+    assert found - {"energy", "reconstruction"} == causes
+    assert found

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from everlearn._nn import convnet
 from everlearn._nn.architectures import architecture
 from everlearn._nn.convnet import ConvNet
 
@@ -51,3 +52,15 @@ def test_folded_batch_norm_equals_the_plain_one():
 def test_resnets_have_their_usual_size(name, count):
     network = ConvNet(architecture(name, 32, 3), classes=100, seed=0, device=CPU)
     assert sum(parameter.numel() for parameter in network.parameters()) == count
+
+
+def test_padding_to_whole_vectors_changes_no_result(monkeypatch):
+    def trained():
+        network = used_network("slim-resnet18").train()
+        network(torch.rand(8, 3, 16, 16)).square().sum().backward()
+        statistics = [buffer for buffer in network.buffers() if buffer.is_floating_point()]
+        return statistics + [parameter.grad for parameter in network.parameters()]
+
+    padded = trained()
+    monkeypatch.setattr(convnet, "_LANES", 1)
+    torch.testing.assert_close(padded, trained(), atol=1e-2, rtol=1e-2)

@@ -47,5 +47,10 @@ def complete_settings(entrant: type[Any], given: Mapping[str, Any]) -> dict[str,
     return dict(given)
 
 
+def is_pretrained(entrant: type[Any], given: Mapping[str, Any]) -> bool:
+    own = issubclass(entrant, Learner)
+    return own and getattr(entrant._SETTINGS.resolve(given), "pretrained", False)
+
+
 def needs_boundaries(entrant: type[Any]) -> bool:
     return hasattr(entrant, "end_task") and not issubclass(entrant, learner_class("cudos"))

@@ -1,17 +1,18 @@
 """A recipe's stream as data: what each phase holds, and the order in which a run sees it."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from everlearn._bench.recipe import Stream
-from everlearn._core.seeds import derive_seed
+from everlearn._bench.recipe import Phase, Stream
 from everlearn._data.dataset import Dataset
-from everlearn._streams.phases import PhaseData, load_phase
-from everlearn._streams.splits import shuffled_rows
+from everlearn._streams.classes import class_order, class_phases, load_classes
+from everlearn._streams.phases import PhaseData, at_size, load_phase
+from everlearn._streams.schedule import Schedule, schedule
+from everlearn._streams.shifts import SHIFTS
 
 _IMAGES_PER_CALL = 1024
 _WHOLE_SET = 10**9
@@ -19,18 +20,56 @@ _last_loaded: dict[tuple[str, Path | None], "LoadedStream"] = {}
 
 
 @dataclass(frozen=True)
-class LoadedStream:
+class Course:
+    """The stream as one run meets it."""
+
     phases: list[PhaseData]
-    lengths: list[int]
+    schedule: Schedule
+    novel: list[int]
+    """The phases that do not repeat an earlier one."""
+
+    def calls(self, phase: int) -> Iterator[Dataset]:
+        """Images and labels alone: the factors stay with the examiner."""
+        start, end = [0, *self.schedule.ends][phase : phase + 2]
+        for first in range(start, end, _IMAGES_PER_CALL):
+            yield self._gather(slice(first, min(first + _IMAGES_PER_CALL, end)))
+
+    def _gather(self, places: slice) -> Dataset:
+        sources, rows = self.schedule.phases[places], self.schedule.rows[places]
+        parts, images = [], []
+        for source in np.unique(sources):
+            phase = self.phases[source]
+            parts.append(phase.train.select(rows[sources == source]))
+            images.append(at_size(parts[-1].images, *np.shape(phase.exam.images)[2:]))
+        order = np.argsort(np.argsort(sources, kind="stable"))
+        labels = [part.labels for part in parts if part.labels is not None]
+        return Dataset(
+            images=np.concatenate(images)[order],
+            labels=np.concatenate(labels)[order] if len(labels) == len(parts) else None,
+        )
+
+
+@dataclass(frozen=True)
+class LoadedStream:
+    stream: Stream
+    parts: list[PhaseData]
+    """The phases; or, if they depend on a run's order of classes, all of them in one."""
     fingerprint: str
 
-    def calls(self, phase: int, seed: int) -> Iterator[Dataset]:
-        """Images and labels alone: the factors stay with the examiner."""
-        train = self.phases[phase].train
-        visible = Dataset(images=train.images, labels=train.labels)
-        rows = shuffled_rows(len(train), self.lengths[phase], derive_seed(seed, "phase", phase))
-        for start in range(0, len(rows), _IMAGES_PER_CALL):
-            yield visible.select(rows[start : start + _IMAGES_PER_CALL])
+    def course(self, seed: int, passes: int = 1) -> Course:
+        stream, phases = self.stream, self.parts
+        if split := stream.classes:
+            order = class_order(phases[0].train.labels, seed)
+            phases = class_phases(phases[0], order, split.first, split.steps)
+        sizes = [len(phase.train) for phase in phases]
+        budgets = [spec.images for spec in stream.phases] or [None] * len(phases)
+        lengths = [
+            passes * _scaled(stream, budget or size)
+            for budget, size in zip(budgets, sizes, strict=True)
+        ]
+        kinds = [(spec.data, spec.where, spec.shift) for spec in stream.phases]
+        novel = [k for k in range(len(phases)) if not kinds or kinds[k] not in kinds[:k]]
+        return Course(phases, schedule(sizes, lengths, seed, stream.lookback, stream.fuzzy), novel)
 
 
 def load_stream(stream: Stream, data_dir: Path | None) -> LoadedStream:
@@ -38,7 +77,8 @@ def load_stream(stream: Stream, data_dir: Path | None) -> LoadedStream:
     key = stream.model_dump_json(), data_dir
     if key not in _last_loaded:
         _last_loaded.clear()
-        _last_loaded[key] = _load(stream, data_dir)
+        parts = _load(stream, data_dir)
+        _last_loaded[key] = LoadedStream(stream, parts, _fingerprint(parts))
     return _last_loaded[key]
 
 
@@ -46,18 +86,36 @@ def forget_streams() -> None:
     _last_loaded.clear()
 
 
-def _load(stream: Stream, data_dir: Path | None) -> LoadedStream:
-    def scaled(images: int) -> int:
-        return max(1, round(stream.fraction * images))
+def _load(stream: Stream, data_dir: Path | None) -> list[PhaseData]:
+    size, validation = stream.image_size, stream.validation
+    if split := stream.classes:
+        return [load_classes(split.data, split.count, size, data_dir, validation=validation)]
 
-    phases, lengths, digest = [], [], hashlib.sha256()
-    for spec in stream.phases:
-        most = scaled(spec.images) if spec.images else _WHOLE_SET
-        phase = load_phase(spec.data, spec.where, stream.image_size, data_dir, most)
-        phases.append(phase)
-        lengths.append(scaled(spec.images or len(phase.train)))
-        for part in (phase.train, phase.exam):
+    def load(spec: Phase) -> PhaseData:
+        most = _scaled(stream, spec.images) if spec.images else _WHOLE_SET
+        phase = load_phase(spec.data, spec.where, size, data_dir, most, validation=validation)
+        train, exam = (
+            replace(part, images=SHIFTS[spec.shift](np.asarray(part.images)))
+            for part in (phase.train, phase.exam)
+        )
+        return PhaseData(phase.source, train, exam)
+
+    return [*map(load, stream.phases)]
+
+
+def _scaled(stream: Stream, images: int) -> int:
+    return max(1, round(stream.fraction * images))
+
+
+def _fingerprint(phases: Sequence[PhaseData]) -> str:
+    digest = hashlib.sha256()
+    for part in (part for phase in phases for part in (phase.train, phase.exam)):
+        if isinstance(part.images, list):  # reading them all would take as long as a run
+            digest.update(
+                ascii([(file.name, file.stat().st_size) for file in part.images]).encode()
+            )
+        else:
             digest.update(np.ascontiguousarray(part.images).data)
-            for column in (part.labels, part.factors):
-                digest.update(ascii(None if column is None else column.tolist()).encode())
-    return LoadedStream(phases, lengths, digest.hexdigest()[:16])
+        for column in (part.labels, part.factors):
+            digest.update(ascii(None if column is None else column.tolist()).encode())
+    return digest.hexdigest()[:16]

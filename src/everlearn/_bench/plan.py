@@ -4,9 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from everlearn._bench.entrants import complete_settings, entrant_class, needs_boundaries, takes
+from everlearn._bench.entrants import (
+    complete_settings,
+    entrant_class,
+    is_pretrained,
+    needs_boundaries,
+    takes,
+)
 from everlearn._bench.recipe import Entry, Recipe, Stream, checked
-from everlearn._bench.results import Results
+from everlearn._bench.results import Results, Run
 from everlearn._core.errors import InputError
 
 
@@ -18,6 +24,7 @@ class Trial:
     method: str
     seed: int
     told_boundaries: bool
+    passes: int
     settings: dict[str, Any]
     stream: Stream
     draws_figures: bool
@@ -28,14 +35,13 @@ def customised(
     methods: Sequence[str],
     seeds: Sequence[int] | None,
     settings: Mapping[str, Any],
-    fraction: float | None,
+    changes: Mapping[str, Any],
 ) -> Recipe:
-    """The recipe with a command's choices written into it."""
-    stream, settings = recipe.stream.model_dump(), dict(settings)
+    """The recipe with a command's choices written into it. `changes` are to the stream."""
+    stream, settings = {**recipe.stream.model_dump(), **changes}, dict(settings)
     if "seed" in settings:
         raise InputError("a bench takes its seeds from --seeds, not from --set")
     stream["image_size"] = settings.pop("image_size", stream["image_size"])
-    stream["fraction"] = stream["fraction"] if fraction is None else fraction
     entries = [entry for wanted in methods for entry in _select(recipe, wanted)] or recipe.methods
     entrants = {entry.name: (entry, entrant_class(entry.method)) for entry in entries}
     for name in settings:
@@ -68,9 +74,7 @@ def remaining(wanted: Sequence[Trial], results: Results) -> list[Trial]:
         saved_stream = results.recipe.stream.model_dump()
         differences = _differences(saved_stream, trial.stream.model_dump())
         for run in (run for run in results.runs if run.name == trial.name):
-            saved = {**run.settings, "method": run.method, "boundaries": run.told_boundaries}
-            asked = {**trial.settings, "method": trial.method, "boundaries": trial.told_boundaries}
-            differences |= _differences(saved, asked)
+            differences |= _differences(_terms(run), _terms(trial))
         if differences:
             raise InputError(
                 f"the folder holds other runs than {trial.name!r} would give: "
@@ -91,13 +95,21 @@ def _trial(recipe: Recipe, entry: Entry, seed: int, *, draws_figures: bool) -> T
     told = needs_boundaries(entrant) if entry.boundaries is None else entry.boundaries
     if told and not hasattr(entrant, "end_task"):
         raise InputError(f"{entry.name!r} cannot be told the boundaries: it has no end_task")
-    fixed = _taken({"seed": seed, "image_size": recipe.stream.image_size}, entrant)
+    given = _taken(recipe.settings, entrant) | entry.settings | _taken({"seed": seed}, entrant)
     try:
-        given = _taken(recipe.settings, entrant) | entry.settings | fixed
+        if not is_pretrained(entrant, given):  # such a backbone has a size that suits it
+            given |= _taken({"image_size": recipe.stream.image_size}, entrant)
         settings = complete_settings(entrant, given)
     except InputError as error:
         raise InputError(f"{entry.name}: {error}") from None
-    return Trial(entry.name, entry.method, seed, told, settings, recipe.stream, draws_figures)
+    return Trial(
+        entry.name, entry.method, seed, told, entry.passes, settings, recipe.stream, draws_figures
+    )
+
+
+def _terms(run: Run | Trial) -> dict[str, Any]:
+    own = {"method": run.method, "boundaries": run.told_boundaries, "passes": run.passes}
+    return {**run.settings, **own}
 
 
 def _taken(settings: Mapping[str, Any], entrant: type[Any]) -> dict[str, Any]:

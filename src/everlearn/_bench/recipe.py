@@ -5,12 +5,21 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from everlearn._core.errors import FileError, InputError, reason
 from everlearn._core.text import guess_encoding
+from everlearn._streams.shifts import SHIFTS
 
 _SHIPPED = Path(__file__).parent / "recipes"
 _LARGEST_FILE = 2**20
@@ -28,13 +37,48 @@ class Phase(_Part):
     where: dict[str, list[int]] = {}
     images: int | None = Field(default=None, ge=1, le=_LONGEST_PHASE)
     """The budget. By default, one pass."""
+    shift: str = "none"
+
+    @field_validator("shift")
+    @classmethod
+    def _is_known(cls, shift: str) -> str:
+        if shift not in SHIFTS:
+            raise ValueError(f"choose from {', '.join(SHIFTS)}")
+        return shift
+
+
+class ClassSplit(_Part):
+    """Phases of new classes, in an order that each run's seed draws."""
+
+    data: str = Field(min_length=1)
+    steps: int = Field(ge=1)
+    first: int = Field(default=0, ge=0)
+    count: int | None = Field(default=None, ge=1)
+
+
+_Sourced = TypeVar("_Sourced", Phase, ClassSplit)
 
 
 class Stream(_Part):
     image_size: int = Field(default=32, ge=8, le=256)
-    phases: list[Phase] = Field(min_length=1)
+    phases: list[Phase] = []
+    classes: ClassSplit | None = None
     fraction: float = Field(default=1.0, gt=0, le=1000)
     """Of every phase's budget."""
+    lookback: float = Field(default=0, ge=0, le=10)
+    fuzzy: float = Field(default=0, ge=0, le=1)
+    validation: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.phases) == bool(self.classes):
+            raise ValueError("give either phases or classes")
+        return self
+
+    @property
+    def length(self) -> int:
+        """In phases."""
+        return self.classes.steps + bool(self.classes.first) if self.classes else len(self.phases)
 
 
 class Entry(_Part):
@@ -46,6 +90,8 @@ class Entry(_Part):
     """Whether to call `end_task`. By default, only if the method cannot do without."""
     settings: dict[str, JsonValue] = {}
     seeds: Seeds | None = None
+    passes: int = Field(default=1, ge=1, le=1000)
+    """Multiplies every phase's budget, for a method that has no epochs of its own."""
 
     @model_validator(mode="before")
     @classmethod
@@ -113,14 +159,16 @@ def checked(document: Mapping[str, Any], origin: str) -> Recipe:
 def _anchored(recipe: Recipe, folder: Path) -> Recipe:
     """Make the paths of a user's data, which start at the recipe's folder, absolute."""
 
-    def anchor(phase: Phase) -> Phase:
-        beside = folder / phase.data.replace("\\", "/")
+    def anchor(part: _Sourced) -> _Sourced:
+        beside = folder / part.data.replace("\\", "/")
         with suppress(OSError, ValueError):
             if beside.exists():
-                return phase.model_copy(update={"data": str(beside.resolve())})
-        return phase
+                return part.model_copy(update={"data": str(beside.resolve())})
+        return part
 
-    stream = recipe.stream.model_copy(update={"phases": [*map(anchor, recipe.stream.phases)]})
+    phases, classes = recipe.stream.phases, recipe.stream.classes
+    anchored = {"phases": [*map(anchor, phases)], "classes": classes and anchor(classes)}
+    stream = recipe.stream.model_copy(update=anchored)
     return recipe.model_copy(update={"stream": stream})
 
 

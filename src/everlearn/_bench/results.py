@@ -21,6 +21,7 @@ class Run(BaseModel):
     method: str
     seed: int
     told_boundaries: bool
+    passes: int = 1
     settings: dict[str, Any]
     data: list[str]
     data_fingerprint: str

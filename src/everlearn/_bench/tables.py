@@ -97,6 +97,7 @@ def markdown(results: Results) -> str:
     data = ", ".join(dict.fromkeys(name for run in results.runs for name in run.data))
     size, fraction = results.recipe.stream.image_size, results.recipe.stream.fraction
     budget = "" if fraction == 1 else f", {fraction:g} times the recipe's budget"
+    budget += ", scored on held-out training images" * results.recipe.stream.validation
     lines = [f"# {_plain(results.recipe.title)}", ""]
     if results.runs:
         lines += [

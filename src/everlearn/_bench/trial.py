@@ -3,10 +3,9 @@
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,19 @@ from threadpoolctl import threadpool_limits
 from everlearn._bench.classifier_exam import ClassifierExam
 from everlearn._bench.encoder_exam import EncoderExam
 from everlearn._bench.entrants import entrant_class
-from everlearn._bench.phases import LoadedStream, load_stream
+from everlearn._bench.phases import Course, LoadedStream, load_stream
 from everlearn._bench.plan import Trial
 from everlearn._bench.provenance import hardware, versions
 from everlearn._bench.results import Failure, Run
 from everlearn._core.errors import EverlearnError
+from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed
+from everlearn._figures.energies import EnergyTrace
 from everlearn._learners.base import Learner
-from everlearn._metrics.changes import change_scores
+from everlearn._learners.varigrow.learner import VariGrow
+from everlearn._metrics.changes import change_scores, false_growths
+
+_TRACED_IMAGES = 64  # of each call
 
 
 @dataclass(frozen=True)
@@ -56,49 +60,78 @@ def _run(
     trial: Trial, stream: LoadedStream, threads: int, advance: Callable[[float], None]
 ) -> Outcome:
     model = entrant_class(trial.method)(**trial.settings)
-    exams, classifies = [phase.exam for phase in stream.phases], hasattr(model, "predict")
+    course = stream.course(trial.seed, trial.passes)
+    exams, classifies = [phase.exam for phase in course.phases], hasattr(model, "predict")
     exam = ClassifierExam(exams) if classifies else EncoderExam(exams, trial.draws_figures)
-    seconds = 0.0
-    for phase in range(len(stream.phases)):
-        start = time.perf_counter()
-        for part in stream.calls(phase, trial.seed):
-            model.partial_fit(part.images, *[part.labels] * classifies)
-            advance(len(part) / sum(stream.lengths))
-        if trial.told_boundaries:
-            model.end_task()
-        if phase == len(stream.phases) - 1 and hasattr(model, "flush"):
-            model.flush()
-        seconds += time.perf_counter() - start
+    trace = EnergyTrace(model) if trial.draws_figures and isinstance(model, VariGrow) else None
+    training = _Stopwatch()
+    for phase in range(len(exams)):
+        for part in course.calls(phase):
+            with training:
+                model.partial_fit(part.images, *[part.labels] * classifies)
+            if trace:
+                trace.note(part.images[-_TRACED_IMAGES:])
+            advance(len(part) / course.schedule.ends[-1])
+        with training:
+            if trial.told_boundaries:
+                model.end_task()
+            if phase == len(exams) - 1 and hasattr(model, "flush"):
+                model.flush()
         exam.sit(model)
 
-    boundaries, scores = [*accumulate(stream.lengths)], exam.scores()
-    events = [asdict(event) for event in model.events_] if isinstance(model, Learner) else []
+    scores, pictures = (
+        exam.scores(),
+        exam.figures | ({"energy.png": trace.figure()} if trace else {}),
+    )
+    events = model.events_ if isinstance(model, Learner) else []
     if isinstance(model, Learner):
-        scores["contexts"] = model.n_contexts_
-        scores |= change_scores(boundaries[:-1], [event["sample"] for event in events])
-    figures = {f"figures/{_file_stem(trial)}-{name}": png for name, png in exam.figures.items()}
+        scores |= {"contexts": model.n_contexts_, **_detection(course, events)}
+    figures = {f"figures/{_file_stem(trial)}-{name}": png for name, png in pictures.items()}
     run = Run(
         name=trial.name,
         method=trial.method,
         seed=trial.seed,
         told_boundaries=trial.told_boundaries,
+        passes=trial.passes,
         settings=trial.settings,
-        data=[phase.source for phase in stream.phases],
+        data=[*dict.fromkeys(phase.source for phase in course.phases)],
         data_fingerprint=stream.fingerprint,
         versions=versions(),
         hardware=hardware(getattr(model, "_device", None)),
         threads=threads,
-        seconds=round(seconds, 2),
+        seconds=round(training.seconds, 2),
         parameters=model._header()["parameters"] if isinstance(model, Learner) else None,
         stored_bytes=_stored_bytes(model),
-        boundaries=boundaries,
-        events=events,
+        boundaries=course.schedule.ends,
+        events=[*map(asdict, events)],
         scores={name: round(score, 5) for name, score in scores.items()},
         curves=exam.curves(),
         accuracy_matrix=exam.matrix if isinstance(exam, ClassifierExam) else [],
         figures=[*figures],
     )
     return Outcome(run, figures)
+
+
+def _detection(course: Course, events: Sequence[Event]) -> dict[str, float]:
+    switches, unmet = course.schedule.switches, set(course.novel[1:])
+    brings_news = []
+    for _, phase in switches:
+        brings_news.append(phase in unmet)
+        unmet.discard(phase)
+    places = [place for place, _ in switches]
+    growths = [event.sample for event in events if event.kind == "new_context"]
+    scores = change_scores(places, [event.sample for event in events])
+    return scores | {"false_growths": false_growths(places, brings_news, growths)}
+
+
+class _Stopwatch:
+    seconds = 0.0
+
+    def __enter__(self) -> None:
+        self.seconds -= time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter()
 
 
 @contextmanager

@@ -224,6 +224,9 @@ def bench(
         typer.Option("--set", metavar="NAME=VALUE", help="For every method that has it."),
     ] = None,
     fraction: Annotated[float | None, typer.Option(help="Multiply the stream's length.")] = None,
+    validation: Annotated[
+        bool, typer.Option("--validation", help="Score on held-out training images, to tune on.")
+    ] = False,
     data_dir: DataDir = None,
     jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 1,
     threads: Annotated[int | None, typer.Option(min=1, help="Threads for each run.")] = None,
@@ -238,7 +241,7 @@ def bench(
     """Run methods times seeds on a stream, and make the tables. Resumes."""
     from everlearn._cli.bench import Choices, Machines, run_bench
 
-    choices = Choices(method or [], seeds, assignments or [], fraction)
+    choices = Choices(method or [], seeds, assignments or [], fraction, validation)
     run_bench(recipe, out, choices, Machines(data_dir, jobs, threads, scheduler))
 
 

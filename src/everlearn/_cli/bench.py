@@ -31,6 +31,7 @@ class Choices:
     seeds: str | None
     assignments: Sequence[str]
     fraction: float | None
+    validation: bool
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ class Machines:
 def run_bench(source: str, out: Path, choices: Choices, machines: Machines) -> None:
     settings = {name: _typed(text) for name, text in gather_settings(choices.assignments).items()}
     seeds = None if choices.seeds is None else _seeds(choices.seeds)
-    recipe = plan.customised(
-        read_recipe(source), choices.methods, seeds, settings, choices.fraction
-    )
+    changes = {"fraction": choices.fraction, "validation": choices.validation or None}
+    changes = {name: value for name, value in changes.items() if value is not None}
+    recipe = plan.customised(read_recipe(source), choices.methods, seeds, settings, changes)
     wanted = plan.trials(recipe)
     forget_streams()
     # A cluster's workers may have data that this machine lacks.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor
@@ -24,6 +24,7 @@ class TrackerSettings(Settings):
     max_contexts: int = Field(default=20, ge=1)
     tolerance: float = Field(default=1.0, gt=0)
     patience: int = Field(default=3, ge=1, le=1000)
+    evidence: Literal["all", "images", "score"] = "all"
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class ContextTracker:
             kind, self.profiles[self.current] = "max_contexts", self._new_profile()
         profile = self.profiles[self.current]
         for part in recent.split(FULL_BLOCK):
-            profile.absorb(profile.read(part, None))
+            profile.absorb(self._read(part, self.current, use_scores=False))
         for block in self.held:
             self.census.add(self.current, block.targets)
 
@@ -177,7 +178,13 @@ class ContextTracker:
 
     def _read(self, block: Block, context: int, use_scores: bool = True) -> Reading:
         scores = self._judge.score(block.inputs, context) if use_scores else None
-        return self.profiles[context].read(block, scores)
+        if self._settings.evidence != "all":
+            block = replace(block, targets=block.targets * 0)
+        reading = self.profiles[context].read(block, scores)
+        if self._settings.evidence != "score":
+            return reading
+        mute = (f if f.test == SCORE else f._replace(settled=False) for f in reading.findings)
+        return replace(reading, findings=(*mute,))
 
     def _new_profile(self) -> Profile:
         return Profile(self._channels, self._settings.tolerance, self._judge.two_sided)

@@ -1,6 +1,5 @@
 """The CUDOS paper's figures: traversals, t-SNE, and the map's prototypes, spikes and occupancy."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,13 +15,13 @@ from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
 from everlearn._figures.cudos_map import NO_OWNER, MapView, view_map
 from everlearn._figures.pictures import Coder, traversal_sheet
+from everlearn._figures.png import png
 from everlearn._learners.cudos.learner import CUDOS
 
 __all__ = ["final_figures", "traversal_sheet"]
 
 _MOST_POINTS = 1000
 _PANELS_PER_ROW = 4
-_DOTS_PER_INCH = 110
 
 
 def final_figures(model: Coder, exams: Sequence[Dataset]) -> dict[str, bytes]:
@@ -34,7 +33,7 @@ def final_figures(model: Coder, exams: Sequence[Dataset]) -> dict[str, bytes]:
             figures["map-prototypes.png"] = _prototypes(view)
             figures["map-occupancy.png"] = _occupancy(view)
             figures["spikes.png"] = _spikes(view)
-        return {name: _png(figure) for name, figure in figures.items()}
+        return {name: png(figure) for name, figure in figures.items()}
 
 
 def _sampled_codes(model: Coder, exams: Sequence[Dataset]) -> list[NDArray[Any]]:
@@ -106,9 +105,3 @@ def _spikes(view: MapView) -> Figure:
     axes.set(title="Spike probabilities; a dot marks a dimension in use", xlabel="latent dimension")
     figure.colorbar(image, aspect=8)
     return figure
-
-
-def _png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=_DOTS_PER_INCH)
-    return content.getvalue()

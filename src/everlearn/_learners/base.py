@@ -23,6 +23,7 @@ from everlearn._data.images import ImagesLike, as_pictures, to_working_size, wor
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._drift.tracker import FULL_BLOCK
 from everlearn._nn.devices import resolve_device, upload
+from everlearn._nn.heap import keep_freed_memory
 from everlearn._nn.pixels import to_unit
 from everlearn._nn.team import Team
 from everlearn._storage import model_file
@@ -167,6 +168,7 @@ class Learner(ABC, Generic[SettingsT]):
     # The stream
 
     def _start(self, shape: Shape) -> None:
+        keep_freed_memory()
         least = FULL_BLOCK if self._device.type == "cpu" else _ACCELERATOR_BLOCK
         batch = self._settings.batch_size
         self._block_size = batch * (self._settings.check_every or math.ceil(least / batch))

@@ -19,3 +19,9 @@ def change_scores(boundaries: Sequence[int], decisions: Sequence[int]) -> dict[s
         "false_changes": len(decisions) - len(delays),
     }
     return scores | ({"delay": fmean(delays.values())} if delays else {})
+
+
+def false_growths(boundaries: Sequence[int], novel: Sequence[bool], growths: Sequence[int]) -> int:
+    """All growths but the first after each boundary that leads to `novel` data."""
+    passed = {bisect_left(boundaries, growth) for growth in growths} - {0}
+    return len(growths) - sum(novel[boundary - 1] for boundary in passed)

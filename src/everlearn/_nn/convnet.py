@@ -14,6 +14,8 @@ from everlearn._nn.devices import network_precision, seeded
 Masks = Sequence[Tensor]
 """One factor for each channel, in one tensor for each group from 1 on."""
 
+_LANES = 8  # float32 numbers in a vector register
+
 
 class _Layer(nn.Module):
     """A convolution and its batch norm."""
@@ -32,19 +34,38 @@ class _Layer(nn.Module):
             # The same as masking the maps, at a fraction of the cost.
             weight = weight * masks[self.plan.reads - 1][:, None, None]
         if self.training and not self._gives_lone_pixel(maps):
+            if maps.is_cpu and (len(weight) % _LANES or maps.shape[1] > weight.shape[1]):
+                return self._train_in_whole_vectors(maps, weight)
             normalised: Tensor = self.norm(self._convolve(maps, weight, None))
             return normalised
         # Fixed statistics fold into the convolution. A lone pixel has none of its own.
         mean, variance = cast(Tensor, self.norm.running_mean), cast(Tensor, self.norm.running_var)
         scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
         bias = self.norm.bias - mean * scale
-        return self._convolve(maps, weight * scale[:, None, None, None], bias)
+        return self._convolve(maps[:, : weight.shape[1]], weight * scale[:, None, None, None], bias)
+
+    def _train_in_whole_vectors(self, maps: Tensor, weight: Tensor) -> Tensor:
+        """Add channels that stay zero: the CPU's kernels are far slower on part of a vector."""
+        norm, spare = self.norm, -len(weight) % _LANES
+        weight = functional.pad(weight, (0, 0, 0, 0, 0, maps.shape[1] - weight.shape[1], 0, spare))
+        kept = cast(list[Tensor], [norm.running_mean, norm.running_var])
+        mean, variance, scale, shift = (
+            functional.pad(values, (0, spare)) for values in (*kept, norm.weight, norm.bias)
+        )
+        maps = self._convolve(maps, weight.contiguous(memory_format=torch.channels_last), None)
+        maps = functional.batch_norm(maps, mean, variance, scale, shift, True, norm.momentum or 0)
+        for values, moved in zip(kept, (mean, variance), strict=True):
+            values.copy_(moved[: len(values)])
+        return maps
 
     def _gives_lone_pixel(self, maps: Tensor) -> bool:
         return len(maps) == 1 and maps.shape[2] <= self.plan.stride * (1 + self.plan.pool)
 
     def _convolve(self, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        maps = functional.conv2d(maps, weight, bias, self.plan.stride, self.plan.kernel // 2)
+        stride = self.plan.stride
+        if self.plan.kernel == 1:  # strided, on few channels, oneDNN's backward pass can crash
+            maps, stride = maps[:, :, ::stride, ::stride], 1
+        maps = functional.conv2d(maps, weight, bias, stride, self.plan.kernel // 2)
         return functional.max_pool2d(maps, 2, ceil_mode=True) if self.plan.pool else maps
 
 
@@ -82,6 +103,7 @@ class ConvNet(nn.Module):
                     maps += entry
                 maps = maps.relu_()
         pooled = functional.avg_pool2d(maps.float(), maps.shape[2]).flatten(1)
+        pooled = pooled[:, : self.plan.widths[self.last_group]]
         return pooled if masks is None else pooled * masks[self.last_group - 1]
 
     def logits(self, features: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def bench_chapter(folder: Path) -> Chapter:
     facts = {
         "methods": f"{len(methods):,}",
         "runs": f"{len(results.runs):,}",
-        "phases": f"{len(stream.phases):,}",
+        "phases": f"{stream.length:,}",
         "working size": f"{stream.image_size}\N{MULTIPLICATION SIGN}{stream.image_size}",
         "training time": f"{sum(run.seconds for run in results.runs):,.0f} s",
     }
@@ -57,6 +57,8 @@ def _story(results: Results) -> Iterator[str]:
         yield "No run has finished."
     if fraction != 1:
         yield f"Each phase had {fraction:g} times the recipe's budget."
+    if results.recipe.stream.validation:
+        yield "The scores are on held-out training images."
     if results.failures:
         yield f"{counted(len(results.failures), 'run')} failed; the tables leave them out."
 

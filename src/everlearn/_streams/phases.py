@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Indices
+from everlearn._core.block import Images, Indices
 from everlearn._core.errors import InputError
 from everlearn._data.catalogue import Catalogue, catalogue_of
 from everlearn._data.celeba import read_celeba
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import Shape
 from everlearn._data.dsprites import open_dsprites
-from everlearn._data.images import to_working_size
+from everlearn._data.images import as_pictures, to_working_size, working_shape
 from everlearn._data.moving import moving
 from everlearn._data.named import canonical_name, read_named
 from everlearn._data.rooms import ROOM_FACTORS, all_levels, render_rooms
@@ -50,7 +49,15 @@ class _Source(NamedTuple):
     test: Catalogue | None = None
 
 
-def load_phase(data: str, where: Where, size: int, data_dir: Path | None, most: int) -> PhaseData:
+def load_phase(
+    data: str,
+    where: Where,
+    size: int,
+    data_dir: Path | None,
+    most: int,
+    *,
+    validation: bool = False,
+) -> PhaseData:
     """Fixed random samples of the images that match `where`. No other image is drawn or decoded.
 
     Args:
@@ -59,23 +66,37 @@ def load_phase(data: str, where: Where, size: int, data_dir: Path | None, most: 
         size: The side of the images in pixels.
         data_dir: Where to look first for a named set.
         most: The most images to learn from. The exam does not depend on it.
+        validation: Whether to examine on held-out training images, and leave the test split alone.
     """
     if size < 1 or most < 1:
         raise InputError(f"a phase needs a size and an image count above 0, not {size} and {most}")
     title, train, test = _open(data, data_dir)
     _check_levels(train, where, title)
     rows = _matching_rows(train, where, title)
-    learned = rows[:most]
+    learned, examined = hold_out(rows) if validation else (rows, rows)
+    learned = learned[:most]
     # Exams come from the far end, so that they share as few images with training as can be.
-    if test is None:
-        both = train.take(np.concatenate([learned, rows[-EXAM_IMAGES:]]), size)
+    if test is None or validation:
+        both = train.take(np.concatenate([learned, examined[-EXAM_IMAGES:]]), size)
         first, rest = slice(len(learned)), slice(len(learned), None)
         return PhaseData(title, both.select(first), both.select(rest))
     examined = _matching_rows(test, where, f"the test split of {title}")[-EXAM_IMAGES:]
     lessons, exam = train.take(learned, size), test.take(examined, size)
-    shape = Shape(size, np.asarray(lessons.images).shape[3])  # files may mix grey and colour
-    exam = replace(exam, images=to_working_size(np.asarray(exam.images), shape))
+    channels = np.shape(lessons.images)[3]  # files may mix grey and colour
+    exam = replace(exam, images=at_size(exam.images, size, channels))
     return PhaseData(title, lessons, exam)
+
+
+def hold_out(rows: Indices) -> tuple[Indices, Indices]:
+    """All but the last tenth of `rows`, and that tenth."""
+    if len(rows) < 10:
+        raise InputError(f"{len(rows)} images are too few to hold a tenth of them out")
+    return rows[: -(len(rows) // 10)], rows[-(len(rows) // 10) :]
+
+
+def at_size(images: Images | list[Path], size: int, channels: int | None = None) -> Images:
+    pictures = as_pictures(images)
+    return to_working_size(pictures, working_shape(pictures, size, channels))
 
 
 def _open(data: str, data_dir: Path | None) -> _Source:
@@ -95,7 +116,7 @@ def _open(data: str, data_dir: Path | None) -> _Source:
         return _Source(f"Moving {_TITLES[still]}", *map(moving, splits))
     # A source with no test split answers with the same images twice.
     splits = (open_source(data, split, data_dir) for split in ("train", "test"))
-    return _Source(_title(data), *map(catalogue_of, splits))
+    return _Source(title_of(data), *map(catalogue_of, splits))
 
 
 def _rooms() -> Catalogue:
@@ -108,7 +129,7 @@ def _rooms() -> Catalogue:
     )
 
 
-def _title(data: str) -> str:
+def title_of(data: str) -> str:
     path = Path(data).expanduser()
     if path.exists():
         return path.resolve().name

@@ -32,7 +32,7 @@ def anchor(old: Autoencoder, draw: Draw, past: Tensor, pixels: Tensor) -> Tensor
 
 
 def swap(networks: Autoencoder, codes: Tensor, past: Tensor) -> Tensor:
-    """Give each code its neighbour's past dimensions; the encoder must read them off the picture."""
+    """Codes trade their past dimensions, and the encoder must read them off the pictures."""
     with torch.no_grad():
         mixed = torch.lerp(codes, codes.roll(1, 0), past)
         pictures = networks.decode(mixed).sigmoid_()

@@ -1,0 +1,69 @@
+"""Class-incremental phases: the protocols called B0 and B50."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlearn._core.errors import InputError
+from everlearn._data.dataset import Dataset
+from everlearn._data.sources import open_source
+from everlearn._data.supplied import not_found, places_for
+from everlearn._streams.phases import PhaseData, at_size, hold_out, title_of
+
+_USUAL_ORDER_SEED = 1993  # iCaRL's, which most later papers kept
+
+
+def load_classes(
+    data: str, count: int | None, size: int, data_dir: Path | None, *, validation: bool
+) -> PhaseData:
+    """The first `count` classes in sorted order. Training files are decoded only when shown."""
+    source = _find_imagenet(data_dir) if data == "imagenet" else data
+    train = open_source(source, "train", data_dir)
+    if train.labels is None:
+        raise InputError(f"{data} has no labels to be split by")
+    known = np.unique(train.labels)
+    if count and count > len(known):
+        raise InputError(f"{data} has {len(known):,} classes, fewer than the {count:,} asked for")
+    train = _of_classes(train, known[:count])
+    if validation:
+        kept, held = hold_out(np.random.RandomState(0).permutation(len(train)))
+        train, exam = train.select(kept), train.select(held)
+    else:
+        exam = _of_classes(open_source(source, "test", data_dir), known[:count])
+    if missing := sorted(set(known[:count].tolist()) - set(np.asarray(exam.labels).tolist())):
+        raise InputError(f"{data} has no image to examine the class {missing[0]!r} on")
+    return PhaseData(title_of(data), train, replace(exam, images=at_size(exam.images, size)))
+
+
+def class_order(labels: NDArray[Any] | None, seed: int) -> NDArray[Any]:
+    known = np.unique(np.asarray(labels))
+    return known[np.random.RandomState(_USUAL_ORDER_SEED + seed).permutation(len(known))]
+
+
+def class_phases(whole: PhaseData, order: NDArray[Any], first: int, steps: int) -> list[PhaseData]:
+    """The `first` classes at once, if any, and then the rest in `steps` equal parts."""
+    if first + steps > len(order):
+        raise InputError(
+            f"{whole.source} has {len(order):,} classes, too few for {first:,} and {steps:,} steps"
+        )
+    groups = [order[:first]] * bool(first) + np.array_split(order[first:], steps)
+    return [
+        replace(whole, train=_of_classes(whole.train, group), exam=_of_classes(whole.exam, group))
+        for group in groups
+    ]
+
+
+def _find_imagenet(data_dir: Path | None) -> Path:
+    places = places_for(["imagenet100", "imagenet"], data_dir)
+    for place in places:
+        if "imagenet" in place.name.lower() and (place / "train").is_dir():
+            return place
+    raise not_found("train and val folders of class folders", "imagenet", places)
+
+
+def _of_classes(data: Dataset, classes: Sequence[Any] | NDArray[Any]) -> Dataset:
+    return data.select(np.isin(np.asarray(data.labels), classes))
