@@ -111,9 +111,8 @@ def _fingerprint(phases: Sequence[PhaseData]) -> str:
     digest = hashlib.sha256()
     for part in (part for phase in phases for part in (phase.train, phase.exam)):
         if isinstance(part.images, list):  # reading them all would take as long as a run
-            digest.update(
-                ascii([(file.name, file.stat().st_size) for file in part.images]).encode()
-            )
+            listing = [(file.name, file.stat().st_size) for file in part.images]
+            digest.update(ascii(listing).encode())
         else:
             digest.update(np.ascontiguousarray(part.images).data)
         for column in (part.labels, part.factors):

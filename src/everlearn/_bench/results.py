@@ -29,6 +29,7 @@ class Run(BaseModel):
     hardware: str
     threads: int
     seconds: float
+    cpu_seconds: float | None = None
     parameters: int | None
     stored_bytes: int | None
     boundaries: list[int]

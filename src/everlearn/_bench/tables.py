@@ -28,6 +28,7 @@ _HEADINGS = {
     "last_accuracy": "Last accuracy ↑",
     "average_accuracy": "Average incremental accuracy ↑",
     "forgetting": "Forgetting ↓",
+    "cpu_seconds": "CPU seconds",
     "reuse": "Reuse R², {} ↑",
     "r2": "R², {} ↑",
     "r2_change": "Change of R², {} ↑",
@@ -124,7 +125,7 @@ def markdown(results: Results) -> str:
 
 
 def _measures(run: Run) -> dict[str, float]:
-    costs = {"seconds": run.seconds, "parameters": run.parameters, "stored_bytes": run.stored_bytes}
+    costs = run.model_dump(include={"seconds", "cpu_seconds", "parameters", "stored_bytes"})
     return {**run.scores, **{name: cost for name, cost in costs.items() if cost is not None}}
 
 

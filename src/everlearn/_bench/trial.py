@@ -79,10 +79,8 @@ def _run(
                 model.flush()
         exam.sit(model)
 
-    scores, pictures = (
-        exam.scores(),
-        exam.figures | ({"energy.png": trace.figure()} if trace else {}),
-    )
+    scores = exam.scores()
+    pictures = exam.figures | ({"energy.png": trace.figure()} if trace else {})
     events = model.events_ if isinstance(model, Learner) else []
     if isinstance(model, Learner):
         scores |= {"contexts": model.n_contexts_, **_detection(course, events)}
@@ -100,6 +98,7 @@ def _run(
         hardware=hardware(getattr(model, "_device", None)),
         threads=threads,
         seconds=round(training.seconds, 2),
+        cpu_seconds=round(training.cpu_seconds, 2),
         parameters=model._header()["parameters"] if isinstance(model, Learner) else None,
         stored_bytes=_stored_bytes(model),
         boundaries=course.schedule.ends,
@@ -125,13 +124,15 @@ def _detection(course: Course, events: Sequence[Event]) -> dict[str, float]:
 
 
 class _Stopwatch:
-    seconds = 0.0
+    seconds = cpu_seconds = 0.0
 
     def __enter__(self) -> None:
         self.seconds -= time.perf_counter()
+        self.cpu_seconds -= time.process_time()
 
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter()
+        self.cpu_seconds += time.process_time()
 
 
 @contextmanager
