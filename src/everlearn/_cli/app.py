@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from everlearn._cli import terminal
-from everlearn._core.errors import EverlearnError
+from everlearn._core.errors import EverlearnError, InputError
 from everlearn._core.version import __version__
+from everlearn._learners.registry import methods
 
 app = typer.Typer(
     help="Learn from a changing stream of images, with no task boundaries.",
@@ -69,11 +70,17 @@ def learn(
     data: Data,
     model: Model,
     method: Annotated[
-        str | None, typer.Option(help="varigrow (the default with labels), cudos or er-ace.")
+        str | None,
+        typer.Option(
+            help=f"One of {', '.join(methods())}. By default varigrow with labels, else cudos."
+        ),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over DATA.")] = 1,
     seed: Annotated[int | None, typer.Option(help="Seed of a new model.")] = None,
-    backbone: Annotated[str | None, typer.Option(help="Network of a new model.")] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(help="Network of a new model: built in, or such as facebook/dinov2-small."),
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
@@ -81,6 +88,10 @@ def learn(
     shuffle: Annotated[
         bool | None,
         typer.Option(help="By default class folders are shuffled, and other DATA keeps its order."),
+    ] = None,
+    test: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help="Labelled images to score a classifier on as it learns."),
     ] = None,
     split: Split = "train",
     data_dir: DataDir = None,
@@ -96,10 +107,22 @@ def learn(
     from everlearn._cli.follow import run_follow
     from everlearn._cli.inputs import Source
     from everlearn._cli.learn import run_learn
+    from everlearn._cli.ranks import one_voice
 
-    settings = gather_settings(assignments or [], seed=seed, backbone=backbone, device=device)
-    source, choices = Source(data, split, data_dir, skip_bad), Choices(method, settings)
-    (run_follow if follow else run_learn)(source, model, choices, epochs, shuffle, as_json)
+    with one_voice() as team:
+        with team.together():
+            flags = {"seed": seed, "backbone": backbone, "device": device}
+            choices = Choices(method, gather_settings(assignments or [], **flags))
+            if follow and team.size > 1:
+                raise InputError("--follow runs in one process only; start it without torchrun")
+            if follow and test is not None:
+                raise InputError("--follow takes no --test; run evaluate on the model meanwhile")
+        source = Source(data, split, data_dir, skip_bad, team)
+        if follow:
+            run_follow(source, model, choices, epochs, shuffle, as_json)
+        else:
+            held_out = None if test is None else Source(test, "test", data_dir, skip_bad, team)
+            run_learn(source, model, choices, epochs, shuffle, as_json, held_out)
 
 
 @app.command()

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape, natural_shape
 from everlearn._data.images import (
     LARGEST_AUTOMATIC_SIDE,
+    Pictures,
     decode_each,
     shape_for,
     to_working_size,
@@ -23,6 +26,7 @@ from everlearn._data.images import (
 from everlearn._data.labels import Label
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.sources import open_source
+from everlearn._nn.team import ALONE, Team
 
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20
@@ -30,10 +34,13 @@ _BYTES_PER_BATCH = 32 * 2**20
 
 @dataclass(frozen=True)
 class Source:
+    """Under several ranks, each decodes a share of the files and all receive every image."""
+
     data: str
     split: str
     data_dir: Path | None
     skip_bad: bool
+    team: Team = ALONE
 
     def open(self, *, labelled: bool) -> Dataset:
         return open_source(
@@ -59,15 +66,17 @@ class Source:
                     yield start + places, images
                 readable += len(places)
                 advance(len(pictures))
-        if not readable:
-            raise InputError(f"no image in {self.data} can be read")
+        with self.team.together():
+            if not readable:
+                raise InputError(f"no image in {self.data} can be read")
 
     def decode(
         self, dataset: Dataset, side: int | None, channels: int | None
     ) -> tuple[Dataset, list[str]]:
         """All the readable images at once, and a name for each."""
         shape = shape_of(dataset.images, side, channels)
-        check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
+        with self.team.together():
+            check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
         batches = zip(*self.batches(dataset, shape, "Reading"), strict=True)
         rows, images = (np.concatenate(parts) for parts in batches)
         return replace(dataset.select(rows), images=images), self.names(dataset, rows)
@@ -79,16 +88,30 @@ class Source:
 
     def _readable(self, pictures: Images | list[Path], shape: Shape) -> tuple[Indices, Images]:
         if not isinstance(pictures, list):
-            return np.arange(len(pictures)), to_working_size(pictures, shape)
-        images = {}
-        for place, outcome in enumerate(decode_quietly(pictures, shape)):
-            if not isinstance(outcome, ImageFileError):
-                images[place] = outcome
-            elif self.skip_bad:
-                terminal.note(f"skipped: {outcome}")
-            else:
-                raise ImageFileError(f"{outcome}; --skip-bad goes on without such files")
+            return np.arange(len(pictures)), resized(pictures, shape, self.team)
+        images, shares = {}, self.team.divide(partial(decode_quietly, shape=shape), pictures)
+        with self.team.together():
+            for place, outcome in enumerate(chain(*shares)):
+                if not isinstance(outcome, ImageFileError):
+                    images[place] = outcome
+                elif self.skip_bad:
+                    terminal.note(f"skipped: {outcome}")
+                else:
+                    raise ImageFileError(f"{outcome}; --skip-bad goes on without such files")
         return np.array([*images]), np.array([*images.values()])
+
+
+def is_ready(pictures: Pictures | list[Path], shape: Shape) -> bool:
+    """Whether they are pixels at the working size already."""
+    side, channels = shape
+    return isinstance(pictures, np.ndarray) and pictures.shape[1:] == (side, side, channels)
+
+
+def resized(pictures: Pictures, shape: Shape, team: Team) -> Images:
+    """`to_working_size`, with the work divided among the ranks."""
+    if team.size == 1 or is_ready(pictures, shape):
+        return to_working_size(pictures, shape)
+    return np.concatenate(team.divide(partial(to_working_size, shape=shape), pictures))
 
 
 def decode_quietly(files: Sequence[Path], shape: Shape) -> list[NDArray[np.uint8] | ImageFileError]:

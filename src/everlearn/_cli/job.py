@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from everlearn._cli.inputs import Source
+from everlearn._cli.inputs import Source, is_ready, resized
 from everlearn._core.block import Indices
 from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
-from everlearn._data.images import as_pictures, to_working_size
+from everlearn._data.images import as_pictures
 from everlearn._data.spool import Spool, open_spool
+from everlearn._nn.team import Team
 
 IMAGES_PER_CALL = 256
 
@@ -36,6 +37,7 @@ class Job:
     epochs: int
     shuffle: bool
     fingerprint: str
+    team: Team
 
     def __len__(self) -> int:
         return self.epochs * len(self.rows)
@@ -55,7 +57,7 @@ class Job:
         if self.spool is not None:
             return Dataset(images=self.spool.read(rows), labels=part.labels)
         pictures = as_pictures(part.images)
-        return Dataset(images=to_working_size(pictures, self.shape), labels=part.labels)
+        return Dataset(images=resized(pictures, self.shape, self.team), labels=part.labels)
 
 
 @contextmanager
@@ -63,20 +65,25 @@ def checked_job(
     source: Source, dataset: Dataset, shape: Shape, epochs: int, shuffle: bool, scratch: Path
 ) -> Iterator[Job]:
     """Read every image, so that a bad file is named before the model changes."""
-    images, (side, channels) = dataset.images, shape
-    ready = isinstance(images, np.ndarray) and images.shape[1:] == (side, side, channels)
-    digest, readable = hashlib.sha256(), []
-    with open_spool(scratch, len(dataset), shape) as room:
-        spool = None if ready else room
+    team, digest, readable = source.team, hashlib.sha256(), []
+    complaint = f"find different images in {source.data}"
+    team.agree((len(dataset), shape), complaint)
+    with ExitStack() as stack:
+        with team.together():  # each rank keeps a copy, so there must be room for all
+            room = stack.enter_context(open_spool(scratch, team.size * len(dataset), shape))
+        useful = room is not None and not is_ready(dataset.images, shape)
+        spool = room if all(team.gather(useful)) else None
         for rows, batch in source.batches(dataset, shape, "Reading"):
             readable.append(rows)
             digest.update(batch.tobytes())
             if spool is not None:
-                spool.write(rows, batch)
+                with team.together():
+                    spool.write(rows, batch)
         rows = np.concatenate(readable)
         labels = None if dataset.labels is None else dataset.labels[rows].tolist()
         digest.update(ascii((epochs, shuffle, labels)).encode())
         del labels
+        team.agree(digest.hexdigest(), complaint)
         yield Job(
             dataset=dataset,
             rows=rows,
@@ -85,4 +92,5 @@ def checked_job(
             epochs=epochs,
             shuffle=shuffle,
             fingerprint=digest.hexdigest(),
+            team=team,
         )

@@ -2,17 +2,21 @@
 
 import atexit
 import gc
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from everlearn._cli import terminal
+from everlearn._cli.advice import advise
 from everlearn._cli.checkpoints import Checkpoints, deferred_signals
 from everlearn._cli.choices import Choices, working_size
+from everlearn._cli.exam import Exam
 from everlearn._cli.inputs import Source, match_labels, shape_of
 from everlearn._cli.job import Job, checked_job
+from everlearn._cli.ranks import enlist, leave
 from everlearn._cli.summary import describe
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
@@ -20,56 +24,82 @@ from everlearn._learners.base import Learner
 from everlearn._learners.classifier import Classifier
 from everlearn._storage import lock
 
-_FEW_IMAGES = 2000
-
 
 def run_learn(
-    source: Source, path: Path, choices: Choices, epochs: int, shuffle: bool | None, as_json: bool
+    source: Source,
+    path: Path,
+    choices: Choices,
+    epochs: int,
+    shuffle: bool | None,
+    as_json: bool,
+    test: Source | None = None,
 ) -> None:
     # A kill between the last save and the exit makes a finished job look stopped. Most of that
     # time goes on collecting torch's objects, which this skips.
     atexit.register(gc.freeze)
-    with lock.exclusive(path):
-        model = choices.saved_or_named(path)
-        dataset = source.open(labelled=model is None or isinstance(model, Classifier))
-        if model is None:
-            model = choices.default(labelled=dataset.labels is not None)
-        dataset = _with_labels_for(model, dataset, source)
-        shape = shape_of(dataset.images, *working_size(model))
+    team = source.team
+    with ExitStack() as stack:
+        with team.together():
+            if team.leads:
+                stack.enter_context(lock.exclusive(path))
+        with team.together():
+            model, dataset = _open(source, path, choices)
+            shape, checkpoints = shape_of(dataset.images, *working_size(model)), Checkpoints(path)
+        team.agree(model._header(), f"start from different models; all must see the same {path}")
+        exam = None if test is None else Exam(test, model, shape)
         shuffle = not dataset.ordered if shuffle is None else shuffle
-        with (
-            checked_job(source, dataset, shape, epochs, shuffle, path.resolve().parent) as job,
-            deferred_signals() as signals,
-        ):
-            checkpoints, known_events = Checkpoints(path), len(model.events_)
-            stopped_at = _train(model, job, checkpoints, signals)
+        scratch = path.resolve().parent
+        job = stack.enter_context(checked_job(source, dataset, shape, epochs, shuffle, scratch))
+        # A batch system signals every process, and torchrun then passes the signal on again.
+        signals = stack.enter_context(deferred_signals(second_is_urgent=team.size == 1))
+
+        known_events = len(model.events_)
+        if stop := _train(model, job, checkpoints, exam, signals):
             print_events(model, known_events, as_json)
-            if stopped_at is not None:
-                terminal.note(
-                    f"Stopped and saved at image {stopped_at:,}. The same command goes on."
-                )
-                raise SystemExit(128 + signals[0])
-            print_saved(model, path, len(job.rows), as_json)
-    if model.n_seen_ < _FEW_IMAGES:
-        terminal.note("That is little training for a network; more --epochs will help.")
+            terminal.note(f"Stopped and saved at image {stop.done:,}. The same command goes on.")
+            leave(team, 128 + stop.signal)
+        model.flush()
+        accuracy = None if exam is None else exam.sit()
+        checkpoints.save(model, fingerprint=None, done=None)
+        print_events(model, known_events, as_json)
+        print_saved(model, path, len(job.rows), as_json)
+    if exam is not None:
+        exam.print_result(accuracy)
+    advise(model, job)
+
+
+def _open(source: Source, path: Path, choices: Choices) -> tuple[Learner[Any], Dataset]:
+    model = choices.saved_or_named(path)
+    dataset = source.open(labelled=model is None or isinstance(model, Classifier))
+    if model is None:
+        model = choices.default(labelled=dataset.labels is not None)
+    enlist(model, source.team)
+    return model, _with_labels_for(model, dataset, source)
+
+
+class _Stop(NamedTuple):
+    signal: int
+    done: int
 
 
 def _train(
-    model: Learner[Any], job: Job, checkpoints: Checkpoints, signals: list[int]
-) -> int | None:
-    """Learn what is left of `job`. Returns how far it got, if a signal stopped it."""
+    model: Learner[Any], job: Job, checkpoints: Checkpoints, exam: Exam | None, signals: list[int]
+) -> _Stop | None:
+    """Offer what is left of `job`, unless a signal to any rank stops it."""
     done = _already_done(job, checkpoints)
     with terminal.progress("Learning", len(job), done) as advance:
         for part in job.parts(model.settings["seed"], done):
             model.partial_fit(part.images, part.labels)
             done += len(part)
             advance(len(part))
-            stopping = bool(signals)
-            if stopping or checkpoints.is_due():
+            if exam is not None:
+                exam.sit_if_due(done - len(part), done, len(job))
+            wishes = job.team.gather((signals[0] if signals else 0, checkpoints.is_due()))
+            signal, due = map(max, zip(*wishes, strict=True))
+            if signal or due:
                 checkpoints.save(model, fingerprint=job.fingerprint, done=done)
-            if stopping:
-                return done
-    checkpoints.save(model.flush(), fingerprint=None, done=None)
+            if signal:
+                return _Stop(signal, done)
     return None
 
 

@@ -24,7 +24,7 @@ from everlearn._data.labels import Label, LabelsLike
 from everlearn._drift.tracker import FULL_BLOCK
 from everlearn._nn.devices import resolve_device, upload
 from everlearn._nn.pixels import to_unit
-from everlearn._nn.team import Team
+from everlearn._nn.team import ALONE, Team
 from everlearn._storage import model_file
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -38,6 +38,8 @@ class Learner(ABC, Generic[SettingsT]):
     """Cuts the stream into blocks of whole batches, whatever the calls that brought it."""
 
     _METHOD: ClassVar[str]
+    _DIVIDES_WORK: ClassVar[bool] = False
+    """Whether several ranks can train it, as `_team`."""
     _SETTINGS: type[SettingsT]
     _waiting: Block
 
@@ -45,7 +47,7 @@ class Learner(ABC, Generic[SettingsT]):
         self._settings = self._SETTINGS.resolve(settings)
         self._device = resolve_device(self._settings.device)
         self._shape: Shape | None = None
-        self._team = Team()
+        self._team = ALONE
         self._n_seen = 0
         self._steps = 0
         self._events: list[Event] = []
@@ -102,7 +104,7 @@ class Learner(ABC, Generic[SettingsT]):
             return self
         settings = self._settings
         shape = self._shape or working_shape(pictures, settings.image_size, settings.channels)
-        block = self._as_block(to_working_size(pictures, shape))
+        block = self._as_block(to_working_size(pictures, shape), self._team)
 
         # Nothing is refused from here on.
         with self._training():
@@ -147,7 +149,7 @@ class Learner(ABC, Generic[SettingsT]):
     @abstractmethod
     def _restore_method(self, state: State) -> None: ...
 
-    def _as_block(self, images: Images) -> Block:
+    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
         """Images at the working size in the form that the method keeps, with no labels yet."""
         return Block(images, np.zeros(len(images), np.int64))
 
@@ -241,6 +243,11 @@ class Learner(ABC, Generic[SettingsT]):
         with torch.no_grad(), self._no_autocast():
             starts = range(0, len(rows), size)
             return torch.cat([function(rows[start : start + size]).cpu() for start in starts])
+
+    def _in_shares(self, function: Callable[[Any], Tensor], rows: Any) -> Tensor:
+        """`_in_chunks`, with the rows divided among the ranks. All of them must call it."""
+        own = self._in_chunks(function, rows[self._team.share(len(rows))])
+        return self._team.join(own, len(rows))
 
     # The model file
 

@@ -44,8 +44,8 @@ class Classifier(Learner[SettingsT]):
         """One number for each image; higher is less familiar."""
         return self._novelty(self._working(images)).numpy()
 
-    def _record_score(self, images: ImagesLike, labels: LabelsLike) -> None:
-        """Note the present accuracy by class, for the report.
+    def _record_score(self, images: ImagesLike, labels: LabelsLike) -> float | None:
+        """Note the present accuracy by class, for the report. Returns that over all images.
 
         Classes match by name, and those not met yet are left out.
         """
@@ -53,10 +53,13 @@ class Classifier(Learner[SettingsT]):
         numbers = {str(label): number for label, number in self._numbers.items()}
         names = map(str, as_labels(labels, len(working)))
         targets = np.array([numbers.get(name, -1) for name in names], np.int64)
-        met = targets >= 0
-        if met.any():
-            guesses = self._probabilities(working[met]).argmax(1).numpy()
-            self._scorecard.add(self._n_seen, targets[met], guesses, len(self._numbers))
+        met = np.flatnonzero(targets >= 0)
+        if not len(met):
+            return None
+        own = self._probabilities(working[met[self._team.share(len(met))]]).argmax(1)
+        guesses = self._team.join(own, len(met)).numpy()
+        self._scorecard.add(self._n_seen, targets[met], guesses, len(self._numbers))
+        return float(np.mean(guesses == targets[met]))
 
     @abstractmethod
     def _probabilities(self, images: Images) -> Tensor:

@@ -14,6 +14,7 @@ from everlearn._core.errors import InputError
 from everlearn._nn.checkpoint import Checkpoint, first_line, open_checkpoint
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.pixels import to_unit
+from everlearn._nn.team import ALONE, Team
 
 _REMEMBERED_BYTES = 256 * 2**20
 _CPU_BATCH, _ACCELERATOR_BATCH = 8, 32
@@ -65,18 +66,28 @@ class Backbone:
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes
 
-    def features(self, images: Images) -> Features:
+    def features(self, images: Images, team: Team = ALONE) -> Features:
+        """Each rank encodes its share, and remembers all: next epoch the shares are others."""
         keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
-        found = {key: self._remembered.pop(key, None) for key in dict.fromkeys(keys)}
+        share = team.share(len(images))
+        with team.together():
+            own = self._recall_or_encode(keys[share], images[share])
+        features: Features = team.join(torch.from_numpy(own), len(images)).numpy()
+        for key, row in zip(keys, features, strict=True):
+            self._remembered[key] = row.copy()
+            self._remembered.move_to_end(key)
+        while len(self._remembered) * self.width * 4 > _REMEMBERED_BYTES:
+            self._remembered.popitem(last=False)
+        return features
+
+    def _recall_or_encode(self, keys: list[bytes], images: Images) -> Features:
+        found = {key: self._remembered.get(key) for key in keys}
         new = list({key: row for row, key in enumerate(keys) if found[key] is None}.values())
         rows = {key: row for key, row in found.items() if row is not None}
         for start in range(0, len(new), self._batch_size):
             chunk = new[start : start + self._batch_size]
             encoded = self._encode_as_batch(images[chunk])
-            rows.update((keys[row], encoded[i].copy()) for i, row in enumerate(chunk))
-        self._remembered.update(rows)
-        while len(self._remembered) * self.width * 4 > _REMEMBERED_BYTES:
-            self._remembered.popitem(last=False)
+            rows.update((keys[row], encoded[i]) for i, row in enumerate(chunk))
         return np.array([rows[key] for key in keys], np.float32).reshape(len(keys), self.width)
 
     def _encode_as_batch(self, images: Images) -> Features:

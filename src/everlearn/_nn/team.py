@@ -48,7 +48,7 @@ class Team:
 
     def join(self, part: Tensor, count: int) -> Tensor:
         """All `count` rows, from each rank's share of them."""
-        if self.size == 1:
+        if self.size == 1 or not count:
             return part
         whole = part.new_zeros(count, *part.shape[1:])
         if self._divides(count) or self.leads:
@@ -85,6 +85,12 @@ class Team:
                 distributed.all_gather_object(values, value)
         return values
 
+    def agree(self, value: object, complaint: str) -> None:
+        """Fail on every rank unless all hold the same value."""
+        values = self.gather(value)
+        if odd := [rank for rank, other in enumerate(values) if other != values[0]]:
+            raise SharedError(f"ranks 0 and {odd[0]} {complaint}")
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """If the block fails on one rank, it fails on all. It must not itself exchange anything."""
@@ -110,11 +116,14 @@ class Team:
         return count >= _LEAST_SHARE * self.size
 
 
+ALONE = Team()
+
+
 @contextmanager
 def launched_team() -> Iterator[Team]:
     """The team that torchrun has started, or a team of one."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
-        yield Team()
+        yield ALONE
         return
     team, backend = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])), "gloo"
     if torch.cuda.is_available() and distributed.is_nccl_available():

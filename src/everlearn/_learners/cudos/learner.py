@@ -31,6 +31,7 @@ class CUDOS(Generative[CudosSettings]):
 
     _METHOD = "cudos"
     _SETTINGS = CudosSettings
+    _DIVIDES_WORK = True
 
     def end_task(self) -> Self:
         """Say that the next images belong to another context. Also flushes."""
@@ -109,7 +110,7 @@ class CUDOS(Generative[CudosSettings]):
             return (drawn.sub_(pixels).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
 
         stride = max(1, min(2, len(images) // _SCORED_IMAGES))
-        return self._finite(self._in_chunks(log_error, images[::stride]))
+        return self._finite(self._in_shares(log_error, images[::stride]))
 
     # Learning
 

@@ -25,6 +25,7 @@ from everlearn._nn.backbone import Backbone
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_maps
+from everlearn._nn.team import ALONE, Team
 
 _GROUPS_PER_CONTEXT = 2**32
 
@@ -38,14 +39,18 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     _METHOD = "varigrow"
     _SETTINGS = VariGrowSettings
+    _DIVIDES_WORK = True
     _pretrained: Pretrained | None = None
 
-    def _as_block(self, images: Images) -> Block:
+    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
         settings = self._settings
-        if settings.pretrained and not self._pretrained:
-            backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
+        if not settings.pretrained:
+            return super()._as_block(images)
+        if not self._pretrained:
+            with team.together():
+                backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
             self._pretrained = Pretrained(backbone, settings.seed)
-        return self._pretrained.block(images) if self._pretrained else super()._as_block(images)
+        return self._pretrained.block(images, team)
 
     def _build(self, shape: Shape) -> None:
         settings = self._settings
@@ -91,7 +96,7 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     def _energy(self, inputs: Inputs, context: int) -> Tensor:
         expert, temperature = self._experts[context], self._settings.temperature
-        logits = self._in_chunks(lambda chunk: expert.own_logits(self._maps(chunk)), inputs)
+        logits = self._in_shares(lambda chunk: expert.own_logits(self._maps(chunk)), inputs)
         return self._finite(free_energy(logits, temperature))
 
     def _choose(self, mismatches: Sequence[float]) -> int | None:
@@ -115,7 +120,7 @@ class VariGrow(Classifier[VariGrowSettings]):
             joined = augment(joined, settings.shift, settings.flip, rng)
 
         self._trainer.make_room(int(targets.max()) + 1)
-        loss = self._trainer.step(to_maps(joined), upload(targets, self._device), rng)
+        loss = self._trainer.step(joined, upload(targets, self._device), rng, self._team)
         self._experts[context].count(batch.targets)
         self._cache.forget(self._experts[context])
         self._memory.offer(batch, incoming, context * _GROUPS_PER_CONTEXT + batch.targets, rng)

@@ -16,6 +16,7 @@ from everlearn._learners.varigrow.discriminant import Discriminant
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.backbone import Backbone
 from everlearn._nn.pixels import thumbnails
+from everlearn._nn.team import Team
 
 _ELSEWHERE = "EVERLEARN_BACKBONE"
 _IMAGES_AT_ONCE = 256
@@ -27,11 +28,11 @@ class Pretrained:
         self.backbone = backbone
         self.statistics = ClassStatistics(backbone.width, generator(seed, "units"))
 
-    def block(self, images: Images) -> Block:
+    def block(self, images: Images, team: Team) -> Block:
         parts = np.split(images, range(_IMAGES_AT_ONCE, len(images), _IMAGES_AT_ONCE))
         small = [thumbnails(torch.from_numpy(part.copy())).numpy() for part in parts]
         targets = np.zeros(len(images), np.int64)
-        return Block(np.concatenate(small), targets, self.backbone.features(images))
+        return Block(np.concatenate(small), targets, self.backbone.features(images, team))
 
     def columns(self, features: Tensor, of_experts: Tensor) -> Tensor:
         """What the joint head reads."""

@@ -14,7 +14,9 @@ from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._nn.architectures import Architecture
 from everlearn._nn.optimiser import Optimiser, Rule
+from everlearn._nn.pixels import to_maps
 from everlearn._nn.state import module_state, restore_module
+from everlearn._nn.team import Team
 
 _GATE_LEARNING_RATE = 0.15
 _MUON_RATE_FACTOR = 7  # Muon's steps have unit spectral norm, so they are small for each weight
@@ -37,12 +39,15 @@ class Trainer:
         self._age = 0
         self._connect({})
 
-    def step(self, pixels: Tensor, targets: Tensor, rng: np.random.Generator) -> Tensor:
-        sparsity = self._settings.sparsity
+    def step(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator, team: Team) -> Tensor:
+        """Every rank is given the whole batch and the same `rng`, so they draw the same masks."""
+        sparsity, share = self._settings.sparsity, team.share(len(inputs))
         self._network.set_age(self._age)
         masks = self._gates.sample(rng) if sparsity else None
-        loss = functional.cross_entropy(self._network(pixels, masks), targets)
+        logits = self._network(to_maps(inputs[share]), masks)
+        loss = functional.cross_entropy(logits, targets[share])
         (loss + sparsity * self._gates.cost() if sparsity else loss).backward()
+        team.average([*self._optimiser.gradients(), *self._statistics, loss.detach()], len(inputs))
         self._optimiser.step()
         self._gates.keep_in_range()
         self._age += 1
@@ -70,6 +75,7 @@ class Trainer:
             (Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}),
         ]
         self._optimiser = Optimiser(groups, moments)
+        self._statistics = [value for value in self._network.buffers() if value.is_floating_point()]
         self._values, self._averages = (
             [
                 value
