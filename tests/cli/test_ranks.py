@@ -89,7 +89,7 @@ def drift(model):
 
 
 def blow_up(model):
-    model._trainer._network.head_bias.data.fill_(np.inf)
+    model._experts[0].network.head_bias.fill_(np.nan)
 
 
 def note_decoded(rank):
