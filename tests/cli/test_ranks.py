@@ -174,11 +174,13 @@ def test_each_rank_decodes_its_share_of_the_files():
 
 def test_each_rank_encodes_its_share_for_a_backbone_once(run):
     save_backbone("resnet", Path("backbone"))
+    images, labels = bars(192)
+    np.savez("stream.npz", images=images, labels=labels)
     line = f"{VARIGROW} m --backbone ./backbone --set image_size={SIDE} --epochs 2 --shuffle"
     run(line)
     Path("m").rename("alone")
     launch(line, note_encoded, keep_copies)
-    assert [len(Path(f"encoded{rank}").read_text()) for rank in (0, 1)] == [960, 960]
+    assert [len(Path(f"encoded{rank}").read_text()) for rank in (0, 1)] == [96, 96]
     assert same("m", "copy0", "copy1")
     ours, theirs = (everlearn.load(path)._memory.inputs for path in ("m", "alone"))
     torch.testing.assert_close(ours, theirs)
@@ -197,16 +199,16 @@ def test_a_model_goes_on_under_any_number_of_ranks(run):
 # Stopping
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_when_a_rank_dies_the_other_stops_and_the_checkpoint_goes_on(run, victim):
+def test_when_a_rank_dies_the_other_stops_and_the_checkpoint_goes_on(run):
     launch(f"{VARIGROW} whole")
-    statuses, started = [2, 2], time.monotonic()
-    statuses[victim] = -signal.SIGKILL
-    outcomes = launch(f"{VARIGROW} m", save_often, partial(midway, die, victim), expect=statuses)
-    assert time.monotonic() - started < 30
-    assert "lost contact" in outcomes[1 - victim].err
-    assert "Traceback" not in outcomes[1 - victim].err
-    shutil.copy("m", "alone")
+    for victim, path in enumerate(["alone", "m"]):
+        statuses, started = [2, 2], time.monotonic()
+        statuses[victim] = -signal.SIGKILL
+        hook = partial(midway, die, victim)
+        survivor = launch(f"{VARIGROW} {path}", save_often, hook, expect=statuses)[1 - victim]
+        assert time.monotonic() - started < 30
+        assert "lost contact" in survivor.err
+        assert "Traceback" not in survivor.err
     assert "Going on from image 768" in launch(f"{VARIGROW} m")[0].err
     assert same("m", "whole")
     assert "Going on from image 768" in run(f"{VARIGROW} alone").err
@@ -269,6 +271,8 @@ def test_ranks_must_see_the_same_files(run):
 
 
 def test_under_torchrun():
+    images, labels = bars(256)
+    np.savez("stream.npz", images=images, labels=labels)
     torchrun = (
         "-m torch.distributed.run --nproc-per-node 2 --local-addr 127.0.0.1 --rdzv-backend c10d "
         "--rdzv-conf store_type=file --rdzv-endpoint meeting -m everlearn"

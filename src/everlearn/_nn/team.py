@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, distributed
 
 from everlearn._core.errors import EverlearnError, FileError, InputError
+from everlearn._nn.heap import keep_freed_memory
 
 T = TypeVar("T")
 
@@ -125,6 +126,7 @@ def launched_team() -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
         yield ALONE
         return
+    keep_freed_memory()
     team, backend = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])), "gloo"
     if torch.cuda.is_available() and distributed.is_nccl_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
