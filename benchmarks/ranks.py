@@ -58,7 +58,7 @@ def varigrow(team: Team, rounds: int | None) -> None:
     phases, _ = split_cifar100()
     warm_up, data = phases[0].select(slice(128)), phases[0].select(slice(128, None))
     model.partial_fit(warm_up.images, warm_up.labels)  # from here on, steps include replay
-    compare("varigrow paper", model, data, 128, rounds or 3)
+    compare("varigrow paper", model, data, 128, rounds or 2)
 
 
 METHODS: dict[str, Callable[[Team, int | None], None]] = {"cudos": cudos, "varigrow": varigrow}

@@ -141,7 +141,7 @@ def launched_team() -> Iterator[Team]:
         distributed.destroy_process_group()
 
 
-def _private(team: Team) -> "distributed.Store | None":
+def _private(team: Team) -> Any:
     """Keep a team that meets on loopback there. By itself, torch listens on every interface."""
     if os.environ.get("MASTER_ADDR") != _LOOPBACK:
         return None
@@ -151,7 +151,7 @@ def _private(team: Team) -> "distributed.Store | None":
         return None
     port = int(os.environ["MASTER_PORT"])
     listener = socket.create_server((_LOOPBACK, port)).detach() if team.leads else None
-    return distributed.TCPStore(
+    return distributed.TCPStore(  # type: ignore[attr-defined]
         _LOOPBACK, port, team.size, team.leads, _PATIENCE, master_listen_fd=listener
     )
 
