@@ -11,7 +11,7 @@ from everlearn._nn.autoencoder import Autoencoder
 from everlearn._nn.distributions import Gaussian, total_correlation
 
 _POPULATION = 4800  # images that a batch stands for; the estimate depends on it only weakly
-_OUTLIER_DISTANCE = 0.05  # squared, between two colours
+_OUTLIER_DISTANCE, _EDGE_DISTANCE = 0.05, 0.02  # squared, between two colours
 
 
 def dependence(posterior: SpikeSlab, draw: Draw) -> Tensor:
@@ -24,11 +24,19 @@ def anchor(old: Autoencoder, draw: Draw, past: Tensor, pixels: Tensor) -> Tensor
     """How badly the old decoder draws the new images from the past dimensions alone.
 
     Welsch's loss levels off, so pixels that the old decoder cannot draw, such as a floor of a new
-    colour, do not pull on the code.
+    colour, do not pull on the code. Their outlines still do.
     """
-    distances = (old.decode(draw.slab * past).sigmoid() - pixels).square().sum(1)
-    fits = (distances / -_OUTLIER_DISTANCE).exp()
-    return _OUTLIER_DISTANCE * (1 - fits).sum() / len(pixels)
+    drawn = old.decode(draw.slab * past).sigmoid()
+    misfit = (1 - _likeness(drawn - pixels, _OUTLIER_DISTANCE)).sum()
+    for axis in (2, 3):
+        ours, theirs = (_likeness(p.diff(dim=axis), _EDGE_DISTANCE) for p in (drawn, pixels))
+        misfit = misfit + (ours - theirs).square().sum()
+    return _OUTLIER_DISTANCE * misfit / len(pixels)
+
+
+def _likeness(differences: Tensor, scale: float) -> Tensor:
+    """For each pixel, 1 where two colours are the same, and 0 where they are far apart."""
+    return (differences.square().sum(1) / -scale).exp()
 
 
 def swap(networks: Autoencoder, codes: Tensor, past: Tensor) -> Tensor:

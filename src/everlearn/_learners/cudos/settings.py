@@ -47,6 +47,6 @@ class CudosSettings(GenerativeSettings, TrackerSettings):
     reuse_weight: float = Field(default=20.0, ge=0)
     reuse_after_warmup: float = Field(default=0.01, ge=0)
     disentangle_weight: float = Field(default=2.0, ge=0)
-    anchor_weight: float = Field(default=60.0, ge=0)
+    anchor_weight: float = Field(default=100.0, ge=0)
     swap_weight: float = Field(default=10.0, ge=0)
     head_start: bool = True
