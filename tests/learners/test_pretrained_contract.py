@@ -4,7 +4,8 @@ import functools
 
 import pytest
 
-from everlearn._learners.varigrow import learner, pretrained
+from everlearn._learners.varigrow import learner
+from everlearn._nn import backbone
 from everlearn._nn.backbone import Backbone
 from tests.backbones import save_backbone
 from tests.helpers import SIDE, SMALL
@@ -33,6 +34,6 @@ def method(folder, monkeypatch, request):
     monkeypatch.setitem(SMALL, "VariGrow", settings)
     # Remembered features save time, but would hide a fault from the tests of how they are made.
     if not any(word in request.node.name for word in ("cut_into", "epochs", "torch_mode")):
-        for module in (learner, pretrained):
+        for module in (learner, backbone):
             monkeypatch.setattr(module, "Backbone", _shared_backbone)
     return "VariGrow"

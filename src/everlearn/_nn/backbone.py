@@ -1,20 +1,28 @@
 """A frozen, pretrained model that turns each image into a row of features."""
 
+import difflib
 import hashlib
 import inspect
+import os
 from collections import OrderedDict
-from typing import Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._core.block import Features, Images
-from everlearn._core.errors import InputError
+from everlearn._core.block import Features, Images, State
+from everlearn._core.errors import EverlearnError, FileError, InputError
+from everlearn._nn.architectures import BackboneName
 from everlearn._nn.checkpoint import Checkpoint, first_line, open_checkpoint
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.pixels import to_unit
 
+BUILT_IN = get_args(BackboneName)
+_PRETRAINED_SHAPE = {"image_size": 98, "channels": 3}  # the smaller size that DINOv2 trained at
+_ELSEWHERE = "EVERLEARN_BACKBONE"
 _REMEMBERED_BYTES = 256 * 2**20
 _CPU_BATCH, _ACCELERATOR_BATCH = 8, 32
 
@@ -109,3 +117,48 @@ class Backbone:
         if np.abs(batch - batch[0]).max() > 0.01 * np.abs(alone).max():
             raise InputError(f"the backbone {self._name} gives an image new features each time")
         return alone, batch
+
+
+def reopen_backbone(record: State, shape: tuple[int, int], device: torch.device) -> Backbone:
+    """The very backbone that a saved model learned on, from its recorded place or a copy's."""
+    copy = os.environ.get(_ELSEWHERE)
+    name = str(Path(copy).absolute()) if copy else record["name"]
+    advice = f"set {_ELSEWHERE} to a folder that holds the backbone that this model learned on"
+    try:
+        backbone = Backbone(name, shape, device)
+    except FileError as error:
+        raise FileError(f"{error}; or {advice}") from error
+    except EverlearnError as error:  # as an InputError, it would be blamed on the model file
+        raise FileError(str(error)) from error
+    if backbone.fingerprint != record["fingerprint"]:
+        raise FileError(
+            f"the backbone {name} has the fingerprint {backbone.fingerprint:.12}, but the model "
+            f"needs {record['fingerprint']:.12}, which {record['name']} had; {advice}"
+        )
+    return backbone
+
+
+def settle_backbone(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Settings in which a pretrained backbone has its lasting name and its working size."""
+    backbone = given.get("backbone")
+    if not isinstance(backbone, str | os.PathLike) or backbone in BUILT_IN:
+        return given
+    shape = {key: usual for key, usual in _PRETRAINED_SHAPE.items() if given.get(key) is None}
+    return {**given, **shape, "backbone": _pretrained_name(backbone)}
+
+
+def _pretrained_name(given: str | os.PathLike[str]) -> str:
+    """A folder's absolute path, which holds from any directory, or else `owner/model`."""
+    name = os.fspath(given)
+    folder = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    is_path = not isinstance(given, str) or name.startswith(".") or folder.is_absolute()
+    if is_path or "\\" in name or name.count("/") > 1 or (name and os.access(folder, os.F_OK)):
+        return str(folder.absolute())
+    if "/" in name:
+        return name
+    close = difflib.get_close_matches(name, BUILT_IN, n=1)
+    raise InputError(
+        f"setting backbone={name!r}: {f'did you mean {close[0]!r}? ' if close else ''}"
+        f"give one of {', '.join(BUILT_IN)}, a folder that holds a pretrained model, or a "
+        "model's full name on the Hugging Face Hub, such as facebook/dinov2-small"
+    )

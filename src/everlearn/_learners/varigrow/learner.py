@@ -16,12 +16,12 @@ from everlearn._learners.varigrow.discriminant import Discriminant, fit_discrimi
 from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.feature_cache import FeatureCache
 from everlearn._learners.varigrow.mixture import free_energy, log_mixing, mix
-from everlearn._learners.varigrow.pretrained import Pretrained, reopen_backbone
+from everlearn._learners.varigrow.pretrained import Pretrained
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.trainer import Trainer
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import BackboneName, architecture, on_features
-from everlearn._nn.backbone import Backbone
+from everlearn._nn.backbone import Backbone, reopen_backbone
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_maps

@@ -1,23 +1,17 @@
-"""What a pretrained backbone adds to VariGrow, and how the model file vouches for it."""
-
-import os
-from pathlib import Path
+"""What a pretrained backbone adds to VariGrow."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._core.block import Block, Images, State
-from everlearn._core.errors import EverlearnError, FileError
+from everlearn._core.block import Block, Images
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
 from everlearn._learners.varigrow.class_statistics import ClassStatistics
 from everlearn._learners.varigrow.discriminant import Discriminant
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.backbone import Backbone
 from everlearn._nn.pixels import thumbnails
 
-_ELSEWHERE = "EVERLEARN_BACKBONE"
 _IMAGES_AT_ONCE = 256
 _EXPERTS_SAY = 0.1  # they are fitted to few rows, which they also trained on; more costs accuracy
 
@@ -48,22 +42,3 @@ class Pretrained:
         return Discriminant(
             torch.cat([head.weight, on_experts.weight]), head.bias + on_experts.bias
         )
-
-
-def reopen_backbone(record: State, shape: Shape, device: torch.device) -> Backbone:
-    """The very backbone that a saved model learned on, from its recorded place or a copy's."""
-    copy = os.environ.get(_ELSEWHERE)
-    name = str(Path(copy).absolute()) if copy else record["name"]
-    advice = f"set {_ELSEWHERE} to a folder that holds the backbone that this model learned on"
-    try:
-        backbone = Backbone(name, shape, device)
-    except FileError as error:
-        raise FileError(f"{error}; or {advice}") from error
-    except EverlearnError as error:  # as an InputError, it would be blamed on the model file
-        raise FileError(str(error)) from error
-    if backbone.fingerprint != record["fingerprint"]:
-        raise FileError(
-            f"the backbone {name} has the fingerprint {backbone.fingerprint:.12}, but the model "
-            f"needs {record['fingerprint']:.12}, which {record['name']} had; {advice}"
-        )
-    return backbone
