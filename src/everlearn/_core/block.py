@@ -36,7 +36,7 @@ class Block:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> "Block":
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | Indices) -> "Block":
         features = None if self.features is None else self.features[rows]
         return Block(self.images[rows], self.targets[rows], features)
 

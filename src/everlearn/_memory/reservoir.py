@@ -68,10 +68,13 @@ class Reservoir:
 
     def offer(
         self, batch: Block, resident: Tensor, groups: Indices, rng: np.random.Generator
-    ) -> None:
-        """Consider each image of `batch`; `resident` is its inputs on the device."""
+    ) -> dict[int, int]:
+        """Consider each image of `batch`; `resident` is its inputs on the device.
+
+        Returns the slots that were written, each with the row that it now holds.
+        """
         if not self._capacity:
-            return
+            return {}
         written: dict[int, int] = {}
         draws = rng.random(len(batch)).tolist()
         for row, (group, draw) in enumerate(zip(groups.tolist(), draws, strict=True)):
@@ -88,6 +91,7 @@ class Reservoir:
             self._inputs.index_copy_(0, slots, resident.index_select(0, rows))
             if batch.features is not None:
                 self._images[[*written]] = torch.from_numpy(batch.images[[*written.values()]])
+        return written
 
     def _find_slot(self, group: int, draw: float) -> int | None:
         self._offered[group] = self._offered.get(group, 0) + 1

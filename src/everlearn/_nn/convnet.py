@@ -15,7 +15,7 @@ Masks = Sequence[Tensor]
 """One factor for each channel, in one tensor for each group from 1 on."""
 
 
-class _Layer(nn.Module):
+class ConvLayer(nn.Module):
     """A convolution and its batch norm."""
 
     def __init__(self, plan: Conv, widths: Sequence[int]) -> None:
@@ -57,7 +57,7 @@ class ConvNet(nn.Module):
         self.last_group = plan.stages[-1].path[-1].writes
         convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
         with seeded(seed):
-            self._layers = {conv: _Layer(conv, plan.widths) for conv in convs}
+            self._layers = {conv: ConvLayer(conv, plan.widths) for conv in convs}
         self.layers = nn.ModuleList(self._layers.values())
         self.head_weight = nn.Parameter(torch.zeros(classes, plan.widths[self.last_group]))
         self.head_bias = nn.Parameter(torch.zeros(classes))

@@ -1,4 +1,4 @@
-"""AdamW and Muon over named parameters, for networks that grow.
+"""AdamW, Muon and SGD over named parameters, for networks that grow.
 
 State is keyed by name, because positions shift as parameters are added. `torch.optim`'s classes
 would also import the compiler, which costs every command seconds, and their Muon takes no kernels.
@@ -22,6 +22,8 @@ class Rule(NamedTuple):
     rate: float
     decay: float = 0.0
     muon: bool = False
+    sgd_momentum: float | None = None
+    """If given, the rule is SGD, and its decay is added to the gradient."""
 
 
 class Optimiser:
@@ -31,8 +33,10 @@ class Optimiser:
         self.state: dict[str, dict[str, Tensor]] = {}
         for rule, parameters in self._groups:
             for name, parameter in parameters.items():
-                slots = self.state[name] = {"momentum": torch.zeros_like(parameter)}
-                if not rule.muon:
+                slots = self.state[name] = {}
+                if rule.sgd_momentum != 0:
+                    slots["momentum"] = torch.zeros_like(parameter)
+                if not rule.muon and rule.sgd_momentum is None:
                     slots |= {
                         "squares": torch.zeros_like(parameter),
                         "step": parameter.new_zeros(1),
@@ -46,17 +50,31 @@ class Optimiser:
         return [value.grad for value in values if value.grad is not None]
 
     @torch.no_grad()
-    def step(self) -> None:
-        """Move the parameters that have a gradient, and clear it."""
+    def step(self, pace: float = 1.0) -> None:
+        """Move the parameters that have a gradient, at `pace` times their rate, and clear it."""
         for rule, parameters in self._groups:
             moving = {name: value for name, value in parameters.items() if value.grad is not None}
             values = list(moving.values())
             gradients = [value.grad for value in values if value.grad is not None]
             slots = [self.state[name] for name in moving]
             if values:
-                (_muon if rule.muon else _adamw)(values, gradients, slots, rule)
+                move = _muon if rule.muon else _adamw if rule.sgd_momentum is None else _sgd
+                move(values, gradients, slots, rule._replace(rate=pace * rule.rate))
             for value in values:
                 value.grad = None
+
+
+def _sgd(
+    values: list[Tensor], gradients: list[Tensor], slots: list[dict[str, Tensor]], rule: Rule
+) -> None:
+    if rule.decay:
+        torch._foreach_add_(gradients, values, alpha=rule.decay)
+    if rule.sgd_momentum:
+        momenta = [slot["momentum"] for slot in slots]
+        torch._foreach_mul_(momenta, rule.sgd_momentum)
+        torch._foreach_add_(momenta, gradients)
+        gradients = momenta
+    torch._foreach_add_(values, gradients, alpha=-rule.rate)
 
 
 def _adamw(

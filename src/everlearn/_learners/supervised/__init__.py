@@ -1,0 +1,1 @@
+"""What the comparison methods that use labels share."""
