@@ -9,10 +9,19 @@ from everlearn._storage import model_file
 SIDE = 12
 _NARROW = {"width": 0.0625, "latents": 6}
 _RAMPED = {**_NARROW, "capacity": 4, "capacity_steps": 12}
+_ONLINE = {"width": 0.125, "memory_size": 120}
+_STEPWISE = {**_ONLINE, "batch_size": 64, "max_waiting": 320}
+STEPWISE = ("joint", "icarl", "ucir", "bic", "wa", "podnet", "aanets", "rpsnet", "der")
 SMALL = {
     "varigrow": {"width": 0.25, "memory_size": 120},
     "cudos": {"width": 0.125, "latents": 6, "map_size": 4, "spike_warmup": 4, "anneal_steps": 12},
     "er-ace": {"backbone": "small", "memory_size": 120},
+    "finetune": {"width": 0.125, "batch_size": 64},
+    "er": {**_ONLINE, "batch_size": 64},
+    "der++": {**_ONLINE, "batch_size": 64},
+    "slda": {"random_features": 64},
+    "cn-dpm": {**_ONLINE, "batch_size": 64, "sleep_epochs": 1, "hidden": 32, "latents": 4},
+    **dict.fromkeys(STEPWISE, _STEPWISE),
     "vae": _NARROW,
     "tc-vae": _NARROW,
     "capacity-vae": _RAMPED,

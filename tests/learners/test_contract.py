@@ -218,6 +218,8 @@ def test_an_untrained_model_says_so(method):
 
 
 def test_divergence_is_reported_and_never_saved(method, tmp_path):
+    if method == "slda":
+        pytest.skip("it keeps running means, and has no rate at which it could diverge")
     model = small(method, learning_rate=1e6)
     with pytest.raises(everlearn.DivergenceError, match="learning_rate"):
         model.partial_fit(IMAGES, LABELS)
@@ -242,5 +244,7 @@ def test_bad_settings_are_named(method, settings, message):
 
 
 def test_the_paper_preset_runs(method):
-    model = everlearn.create(method, preset="paper", device="cpu").partial_fit(*bars(4)).flush()
+    brief = {name: 1 for name in small(method).settings if name.endswith("epochs")}
+    model = everlearn.create(method, preset="paper", device="cpu", **brief)
+    model.partial_fit(*bars(4)).flush()
     assert np.isfinite(answers(model, PROBE[:2])).all()

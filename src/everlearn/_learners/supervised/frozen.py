@@ -13,11 +13,11 @@ from everlearn._nn.backbone import BUILT_IN, Backbone, reopen_backbone, settle_b
 
 
 class BackboneSettings(Settings):
-    backbone: str = "small"
+    backbone: str | None = None
 
     @property
-    def pretrained(self) -> bool:
-        return self.backbone not in BUILT_IN
+    def pretrained(self) -> str | None:
+        return None if self.backbone in BUILT_IN else self.backbone
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
@@ -35,7 +35,7 @@ class OnBackbone(Classifier[BackboneSettingsT]):
             return super()._as_block(images)
         if not self._backbone:
             shape = Shape(*images.shape[2:])
-            self._backbone = Backbone(self._settings.backbone, shape, self._device)
+            self._backbone = Backbone(self._settings.pretrained, shape, self._device)
         corners = images[:, :1, :1]  # nothing here shows images, so a block need not keep them
         return Block(corners, np.zeros(len(images), np.int64), self._backbone.features(images))
 
