@@ -25,7 +25,9 @@ class Column(nn.Module):
     def __init__(self, plan: Architecture, earlier: Sequence["Column"]) -> None:
         super().__init__()
         self.plan = plan
-        joined = [sum(widths) for widths in zip(*(c.plan.widths for c in (*earlier, self)), strict=True)]
+        joined = [
+            sum(widths) for widths in zip(*(c.plan.widths for c in (*earlier, self)), strict=True)
+        ]
         joined[0] = plan.widths[0]
         convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
         self._layers = {c: _layer(c, joined[c.reads], plan.widths[c.writes]) for c in convs}
@@ -34,7 +36,9 @@ class Column(nn.Module):
         self.head = nn.Parameter(torch.zeros(1, features + 1))  # the last column is the bias
 
     def add_classes(self, total: int) -> None:
-        self.head = nn.Parameter(functional.pad(self.head.detach(), (0, 0, 0, total - len(self.head))))
+        self.head = nn.Parameter(
+            functional.pad(self.head.detach(), (0, 0, 0, total - len(self.head)))
+        )
 
     def forward(self, maps: Tensor, lateral: dict[Conv | None, Tensor]) -> Tensor:
         """Logits. `lateral` holds the earlier columns' input to each layer, and gains this one's."""
@@ -53,7 +57,9 @@ class Column(nn.Module):
             if skip := stage.projection:
                 entry = self._layers[skip](widened(skip, entry))
             maps = (maps + entry if stage.residual else maps).relu()
-        return functional.linear(widened(None, maps.mean((2, 3))), self.head[:, :-1], self.head[:, -1])
+        return functional.linear(
+            widened(None, maps.mean((2, 3))), self.head[:, :-1], self.head[:, -1]
+        )
 
 
 class DenseVae(nn.Module):

@@ -77,7 +77,9 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         with seeded(derive_seed(settings.seed, "prior")):
             self._prior = DenseVae(self._size, settings.hidden, settings.latents)
         placed(self._prior, self._device)
-        noise = generator(settings.seed, "noise").normal(size=(settings.samples, 1, settings.latents))
+        noise = generator(settings.seed, "noise").normal(
+            size=(settings.samples, 1, settings.latents)
+        )
         self._fixed_noise = upload(noise, self._device)
         self._centre, self._spread = self._fixed_noise.new_zeros(self._size), 1.0
         self._experts: list[Expert] = []
@@ -136,7 +138,9 @@ class CnDpm(OnBackbone[CnDpmSettings]):
             logits = self._class_logits(inputs, len(self._experts) - 1)
             return self._evidence(inputs)[:, :, None] + (logits / _SHARP).log_softmax(2)
 
-        return self._finite(self._in_chunks(by_class, block.inputs)[range(len(block)), :, block.targets])
+        return self._finite(
+            self._in_chunks(by_class, block.inputs)[range(len(block)), :, block.targets]
+        )
 
     # Waking and sleeping
 

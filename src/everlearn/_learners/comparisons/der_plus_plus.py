@@ -50,7 +50,9 @@ class DerPlusPlus(Replay[DerPlusPlusSettings]):
         if len(labelled):
             stored = self._stored_logits.index_select(0, slots)
             loss = loss + settings.alpha * logit_error(dark, stored)
-            loss = loss + settings.beta * functional.cross_entropy(replayed, upload(targets, device))
+            loss = loss + settings.beta * functional.cross_entropy(
+                replayed, upload(targets, device)
+            )
 
         if written := self._remember(batch, incoming, rng):
             slots, rows = upload(np.array([[*written], [*written.values()]]), device)

@@ -138,7 +138,9 @@ class Rpsnet(Stepwise[RpsnetSettings]):
             super(Rpsnet, self)._train(trial)
             return float((self._head_logits(exam.images).argmax(1).numpy() == exam.targets).mean())
 
-        paths: list[list[int]] = rng.integers(0, settings.modules, (settings.candidates, depth)).tolist()
+        paths: list[list[int]] = rng.integers(
+            0, settings.modules, (settings.candidates, depth)
+        ).tolist()
         best = max(paths, key=score)
         self._network = start
         return best

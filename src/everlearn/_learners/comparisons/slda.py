@@ -54,7 +54,9 @@ class Moments(nn.Module):
 
     def add(self, features: Tensor, targets: Tensor) -> None:
         """Welford's update: the distance from the old mean times that from the new."""
-        members = features.new_zeros(len(targets), len(self.counts)).scatter_(1, targets[:, None], 1)
+        members = features.new_zeros(len(targets), len(self.counts)).scatter_(
+            1, targets[:, None], 1
+        )
         before = features - self.means[targets]
         self.counts += members.sum(0)
         self.means += members.T @ before / self.counts.clamp(min=1)[:, None]
@@ -78,9 +80,14 @@ class Slda(OnBackbone[SldaSettings]):
 
     def _build(self, shape: Shape) -> None:
         self._projection: Tensor | None = None
-        width, wanted = self._features(self._waiting.inputs).shape[1], self._settings.random_features
+        width, wanted = (
+            self._features(self._waiting.inputs).shape[1],
+            self._settings.random_features,
+        )
         if wanted and not self._backbone:
-            drawn = generator(self._settings.seed, "features").normal(0, width**-0.5, (width, wanted))
+            drawn = generator(self._settings.seed, "features").normal(
+                0, width**-0.5, (width, wanted)
+            )
             self._projection, width = upload(drawn, self._device), wanted
         self._moments = Moments(width, self._device)
         self._solved: tuple[Tensor, Tensor] | None = None

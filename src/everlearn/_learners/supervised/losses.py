@@ -16,7 +16,9 @@ def feature_drift(features: Tensor, teacher_features: Tensor) -> Tensor:
     return 1 - functional.cosine_similarity(features, teacher_features).mean()
 
 
-def margin_ranking(cosines: Tensor, targets: Tensor, old: int, rivals: int, margin: float) -> Tensor:
+def margin_ranking(
+    cosines: Tensor, targets: Tensor, old: int, rivals: int, margin: float
+) -> Tensor:
     """UCIR's hinge between an old image's own class and its nearest new ones."""
     nearest = cosines[:, old:].topk(min(rivals, cosines.shape[1] - old)).values
     hinges = (margin - cosines.gather(1, targets[:, None]) + nearest).relu()

@@ -169,7 +169,9 @@ class Stepwise(Classifier[StepwiseSettingsT]):
         self._add_classes(new, classes)
         self._n_taught = classes
         self._train(join([self._memory, new]))
-        self._memory = refill(self._memory, new, self._quota, lambda x: self._choose(x, self._quota))
+        self._memory = refill(
+            self._memory, new, self._quota, lambda x: self._choose(x, self._quota)
+        )
         self._correct()
         if self._settings.prediction == "nearest-mean":
             self._means = self._class_means()
@@ -246,7 +248,9 @@ class Stepwise(Classifier[StepwiseSettingsT]):
         if self._means is None:
             return self._head_logits(images)
         with self._no_autocast():
-            return _NEAREST_MEAN_SCALE * functional.normalize(self._features(images)) @ self._means.T
+            return (
+                _NEAREST_MEAN_SCALE * functional.normalize(self._features(images)) @ self._means.T
+            )
 
     def _probabilities(self, images: Images) -> Tensor:
         return self._logits(images).softmax(1)

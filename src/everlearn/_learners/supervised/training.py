@@ -21,7 +21,6 @@ _USUAL = {
 }
 
 
-
 class OptimiserSettings(Settings):
     optimiser: OptimiserName = "muon"
     learning_rate: float = Field(default=3e-3, gt=0)
@@ -50,13 +49,17 @@ def build_optimiser(settings: OptimiserSettings, network: nn.Module, saved: Stat
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimiser == "sgd":
         return Optimiser([(Rule(rate, decay, sgd_momentum=settings.momentum), weights)], saved)
-    for_muon = [n for n, value in weights.items() if value.ndim == 4 and settings.optimiser == "muon"]
+    for_muon = [
+        n for n, value in weights.items() if value.ndim == 4 and settings.optimiser == "muon"
+    ]
     kernels = {name: weights.pop(name) for name in for_muon}
     muon = Rule(_MUON_RATE_FACTOR * rate, decay, muon=True)
     return Optimiser([(muon, kernels), (Rule(rate, decay), weights)], saved)
 
 
-def fit_small(values: Mapping[str, Tensor], loss: Callable[[], Tensor], rate: float, steps: int = 200) -> None:
+def fit_small(
+    values: Mapping[str, Tensor], loss: Callable[[], Tensor], rate: float, steps: int = 200
+) -> None:
     """Minimise a cheap loss, such as a head's on fixed features, by full-batch Adam."""
     optimiser = Optimiser([(Rule(rate), values)], {})
     for step in range(steps):
