@@ -15,7 +15,7 @@ STEPWISE = ("joint", "icarl", "ucir", "bic", "wa", "podnet", "aanets", "rpsnet",
 SMALL = {
     "varigrow": {"width": 0.25, "memory_size": 120},
     "cudos": {"width": 0.125, "latents": 6, "map_size": 4, "spike_warmup": 4, "anneal_steps": 12},
-    "er-ace": {"backbone": "small", "memory_size": 120},
+    "er-ace": {"backbone": "small", "width": 0.25, "memory_size": 120},
     "finetune": {"width": 0.125, "batch_size": 64},
     "er": {**_ONLINE, "batch_size": 64},
     "der++": {**_ONLINE, "batch_size": 64},

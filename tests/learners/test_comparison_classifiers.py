@@ -38,7 +38,7 @@ def accuracies(method, **settings):
     return [(model.predict(images) == labels).mean() for images, labels in exams]
 
 
-_SHORT = {"batch_size": 16, "shift": 0, "learning_rate": 0.01}
+_SHORT = {"batch_size": 16, "shift": 0, "learning_rate": 0.01, "width": 0.25}
 _KEEPERS = {
     **{name: {**_SHORT, "max_waiting": 1000} for name in STEPWISE},
     "er": _SHORT,

@@ -195,9 +195,12 @@ def test_streaming_lda_equals_lda_on_all_the_rows():
     for rows in torch.arange(60).split(7):
         moments.add(features[rows], targets[rows])
     whole = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1).fit(features, targets)
-    weight, bias = moments.discriminant(0.1)
+    weight, bias, _ = solved = moments.discriminant(0.1)
     np.testing.assert_allclose(weight.T, whole.coef_, atol=1e-4)
     np.testing.assert_allclose(bias + log(1 / 3), whole.intercept_, atol=1e-4)
+    step = np.array([0.1, 0, 0, 0])
+    distance = solved.distances(tensor(whole.means_[:1] + step)).item()
+    assert distance == pytest.approx(step @ np.linalg.solve(whole.covariance_, step), abs=1e-4)
 
 
 def test_the_elbo_is_the_squared_error_and_the_kl():

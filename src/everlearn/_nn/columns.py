@@ -41,7 +41,7 @@ class Column(nn.Module):
         )
 
     def forward(self, maps: Tensor, lateral: dict[Conv | None, Tensor]) -> Tensor:
-        """Logits. `lateral` holds the earlier columns' input to each layer, and gains this one's."""
+        """Logits. `lateral` holds earlier columns' input to each layer, and gains this one's."""
 
         def widened(reader: Conv | None, own: Tensor) -> Tensor:
             if reader and not reader.reads:

@@ -1,4 +1,4 @@
-"""BiC (Wu et al., 2019): two numbers, fitted on held-out images, correct the new classes' logits."""
+"""BiC (Wu et al., 2019): two numbers, fitted on held-out images, correct the new logits."""
 
 from typing import cast
 

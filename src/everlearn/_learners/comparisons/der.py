@@ -48,7 +48,7 @@ def weights_in_use(plan: Architecture, masks: Masks) -> Tensor:
 
 
 class Extractors(Trunk):
-    """The pruned, frozen extractors, then the one that learns. Its own head is the auxiliary one."""
+    """The pruned, frozen extractors, then the one that learns, which has the auxiliary head."""
 
     gates: Tensor
     """A buffer, so that the main optimiser and its weight decay leave it alone."""

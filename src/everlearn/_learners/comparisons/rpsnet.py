@@ -96,7 +96,7 @@ class Grid(Trunk):
 
 
 def clipped_divergence(logits: Tensor, targets: Tensor, teacher_logits: Tensor) -> Tensor:
-    """KL from the teacher's logits joined with the label; the mean of its terms, each at least 0."""
+    """KL from the teacher's logits joined with the label; the mean of its clipped terms."""
     labels = torch.zeros_like(logits).scatter_(1, targets[:, None], 1)
     joined = torch.cat([teacher_logits, labels[:, teacher_logits.shape[1] :]], dim=1)
     wanted, given = ((values / TEMPERATURE).log_softmax(1) for values in (joined, logits))

@@ -1,6 +1,7 @@
 """Streaming LDA (Hayes and Kanan, 2020): class means and one covariance, on fixed features."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ class SldaSettings(BackboneSettings):
 
     batch_size: int = Field(default=64, ge=1, le=65_536)
     random_features: int = Field(default=2048, ge=0, le=16_384)
-    shrinkage: float = Field(default=0.03, ge=1e-6, le=1)
+    shrinkage: float = Field(default=0.03, ge=1e-4, le=1)
 
     @field_validator("backbone")
     @classmethod
@@ -31,6 +32,21 @@ class SldaSettings(BackboneSettings):
         if name in BUILT_IN:
             raise ValueError("slda trains no network; give a pretrained backbone, or none")
         return name
+
+
+class Discriminant(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+    root: Tensor
+    """The covariance's Cholesky factor."""
+
+    def probabilities(self, rows: Tensor) -> Tensor:
+        return (rows @ self.weight + self.bias).softmax(1)
+
+    def distances(self, rows: Tensor) -> Tensor:
+        """The squared Mahalanobis distance to the nearest class's mean."""
+        whitened: Tensor = torch.linalg.solve_triangular(self.root, rows.T, upper=False)
+        return whitened.square().sum(0) - 2 * (rows @ self.weight + self.bias).amax(1)
 
 
 class Moments(nn.Module):
@@ -62,14 +78,15 @@ class Moments(nn.Module):
         self.means += members.T @ before / self.counts.clamp(min=1)[:, None]
         self.scatter.addmm_(before.T, features - self.means[targets])
 
-    def discriminant(self, shrinkage: float) -> tuple[Tensor, Tensor]:
-        """Weights and biases, with the covariance drawn towards its mean variance times I."""
+    def discriminant(self, shrinkage: float) -> Discriminant:
+        """With the covariance drawn towards its mean variance times I."""
         means, counts = self.means.cpu().double(), self.counts.cpu()
         covariance = self.scatter.cpu().double() / counts.sum().clamp(min=1)
         floor = shrinkage * covariance.diagonal().mean() + 1e-8
         covariance.mul_(1 - shrinkage).diagonal().add_(floor)
-        weight = torch.linalg.solve(covariance, means.T)
-        return weight, -0.5 * (means.T * weight).sum(0)
+        root = torch.linalg.cholesky(covariance)
+        weight = torch.cholesky_solve(means.T, root)
+        return Discriminant(weight, -0.5 * (means.T * weight).sum(0), root)
 
 
 class Slda(OnBackbone[SldaSettings]):
@@ -90,7 +107,7 @@ class Slda(OnBackbone[SldaSettings]):
             )
             self._projection, width = upload(drawn, self._device), wanted
         self._moments = Moments(width, self._device)
-        self._solved: tuple[Tensor, Tensor] | None = None
+        self._solved: Discriminant | None = None
 
     def _features(self, inputs: Inputs) -> Tensor:
         rows = upload(inputs, self._device)
@@ -105,22 +122,19 @@ class Slda(OnBackbone[SldaSettings]):
         self._solved = None
         return torch.zeros_like(self._worst_loss)
 
-    def _logits(self, images: Images) -> Tensor:
-        self._solved = self._solved or self._moments.discriminant(self._settings.shrinkage)
-        weight, bias = self._solved
+    def _ask(self, question: Callable[[Discriminant, Tensor], Tensor], images: Images) -> Tensor:
+        solved = self._solved = self._solved or self._moments.discriminant(self._settings.shrinkage)
 
-        def logits(chunk: Images) -> Tensor:
-            return self._features(self._as_block(chunk).inputs).cpu().double() @ weight + bias
+        def answer(chunk: Images) -> Tensor:
+            return question(solved, self._features(self._as_block(chunk).inputs).cpu().double())
 
-        return self._in_chunks(logits, images)
+        return self._in_chunks(answer, images).float()
 
     def _probabilities(self, images: Images) -> Tensor:
-        return self._logits(images).softmax(1).float()
+        return self._ask(Discriminant.probabilities, images)
 
     def _novelty(self, images: Images) -> Tensor:
-        """The entropy of the prediction: a discriminant's logits have no meaningful level."""
-        entropy: Tensor = torch.special.entr(self._probabilities(images)).sum(1)
-        return entropy
+        return self._ask(Discriminant.distances, images)
 
     def _networks(self) -> Iterable[nn.Module]:
         return [self._moments]
