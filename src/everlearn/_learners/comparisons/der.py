@@ -29,7 +29,7 @@ class DerSettings(StepwiseSettings):
     PAPER = paper_recipe(170, (100, 120), warmup=10 / 170, temperature=5.0)
 
     auxiliary_weight: float = Field(default=1.0, ge=0)
-    sparsity: float = Field(default=0.5, ge=0)
+    sparsity: float = Field(default=0.1, ge=0)
     temperature: float = Field(default=5.0, gt=0)
 
 

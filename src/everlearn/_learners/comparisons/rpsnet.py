@@ -54,7 +54,7 @@ class Grid(Trunk):
         self._frozen: list[nn.Module] = []
         self.layers = nn.ModuleList(nn.ModuleDict() for _ in self._stages)
         with seeded(seed):
-            self.skips = placed(nn.ModuleList(map(self._skip, self._stages)), device)
+            self.skips = placed(nn.ModuleList(map(self._skip, self._stages[1:])), device)
         self.add_path([0] * len(self._stages))
 
     def _skip(self, stage: Stage) -> nn.Module:
@@ -83,8 +83,9 @@ class Grid(Trunk):
     def forward(self, pixels: Tensor) -> Tensor:
         maps = pixels - 0.5
         with network_precision(pixels.device):
-            for skip, row in zip(self.skips.children(), self.layers, strict=True):
-                maps = sum((module(maps) for module in row.children()), skip(maps)).relu()
+            for skip, row in zip((None, *self.skips), self.layers, strict=True):
+                first, *others = (part(maps) for part in (skip, *row.children()) if part)
+                maps = sum(others, first).relu()
         return pool(maps)
 
     def layout(self) -> list[list[int]]:
