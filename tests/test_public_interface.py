@@ -26,7 +26,10 @@ def test_create_gives_the_named_class():
 
 @pytest.mark.parametrize("method", everlearn.methods())
 def test_every_setting_is_documented(method):
-    pages = (DOCS / name for name in ("settings.md", "comparison-methods.md", "comparison-classifiers.md"))
+    pages = (
+        DOCS / name
+        for name in ("settings.md", "comparison-methods.md", "comparison-classifiers.md")
+    )
     text = "".join(page.read_text(encoding="utf-8") for page in pages)
     documented = set(re.findall(r"`(\w+)`", text))
     assert set(everlearn.create(method).settings) <= documented

@@ -22,7 +22,7 @@ _BALANCED_PER_CLASS = 20
 
 
 class AanetsSettings(RebalancingSettings):
-    PAPER = paper_recipe(160, (80, 120), feature_weight=5.0, **COSINE_PAPER)
+    PAPER = paper_recipe(160, (80, 120), **COSINE_PAPER)
 
     width: float = Field(default=0.75, gt=0, le=8)
     mixing_rate: float = Field(default=0.003, ge=0)

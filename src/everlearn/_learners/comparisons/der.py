@@ -26,7 +26,7 @@ _HEAD_RATE, _HEAD_STEPS = 0.05, 60
 
 
 class DerSettings(StepwiseSettings):
-    PAPER = paper_recipe(170, (100, 120), warmup=10 / 170, temperature=5.0)
+    PAPER = paper_recipe(170, (100, 120), warmup=10 / 170)
 
     auxiliary_weight: float = Field(default=1.0, ge=0)
     sparsity: float = Field(default=0.1, ge=0)

@@ -16,7 +16,7 @@ from everlearn._learners.supervised.stepwise import (
 
 
 class IcarlSettings(StepwiseSettings):
-    PAPER = paper_recipe(170, (80, 120), weight_decay=2e-4, loss="softmax")
+    PAPER = paper_recipe(170, (80, 120), weight_decay=2e-4)
 
     prediction: Prediction = "nearest-mean"
     loss: Literal["softmax", "sigmoid"] = "softmax"

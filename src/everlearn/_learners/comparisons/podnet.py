@@ -18,11 +18,9 @@ _TUNING_RATE = 1e-3
 
 
 class PodnetSettings(CosineSettings):
-    PAPER = paper_recipe(
-        160, schedule="cosine", spatial_weight=3.0, feature_weight=1.0, **COSINE_PAPER
-    )
+    PAPER = paper_recipe(160, schedule="cosine", spatial_weight=3.0, **COSINE_PAPER)
 
-    spatial_weight: float = Field(default=3.0, ge=0)
+    spatial_weight: float = Field(default=1.0, ge=0)
     feature_weight: float = Field(default=1.0, ge=0)
     proxies: int = Field(default=10, ge=1, le=100)
 

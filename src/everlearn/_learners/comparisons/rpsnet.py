@@ -14,7 +14,12 @@ from everlearn._core.seeds import derive_seed
 from everlearn._learners.supervised.heads import Head
 from everlearn._learners.supervised.losses import TEMPERATURE
 from everlearn._learners.supervised.networks import Network, Trunk, Unit, layers_of, placed, pool
-from everlearn._learners.supervised.stepwise import Stepwise, StepwiseSettings, paper_recipe
+from everlearn._learners.supervised.stepwise import (
+    Prediction,
+    Stepwise,
+    StepwiseSettings,
+    paper_recipe,
+)
 from everlearn._nn.architectures import Architecture, Stage
 from everlearn._nn.devices import network_precision, seeded
 
@@ -36,6 +41,7 @@ class RpsnetSettings(StepwiseSettings):
     )
 
     width: float = Field(default=0.5, gt=0, le=8)
+    prediction: Prediction = "nearest-mean"
     modules: int = Field(default=8, ge=1, le=64)
     switch_every: int = Field(default=2, ge=1)
     candidates: int = Field(default=3, ge=1)
@@ -83,7 +89,7 @@ class Grid(Trunk):
     def forward(self, pixels: Tensor) -> Tensor:
         maps = pixels - 0.5
         with network_precision(pixels.device):
-            for skip, row in zip((None, *self.skips), self.layers, strict=True):
+            for skip, row in zip((None, *self.skips.children()), self.layers, strict=True):
                 first, *others = (part(maps) for part in (skip, *row.children()) if part)
                 maps = sum(others, first).relu()
         return pool(maps)

@@ -75,7 +75,7 @@ class Moments(nn.Module):
         )
         before = features - self.means[targets]
         self.counts += members.sum(0)
-        self.means += members.T @ before / self.counts.clamp(min=1)[:, None]
+        self.means.add_(members.T @ before / self.counts.clamp(min=1)[:, None])
         self.scatter.addmm_(before.T, features - self.means[targets])
 
     def discriminant(self, shrinkage: float) -> Discriminant:

@@ -8,7 +8,7 @@ from everlearn._learners.supervised.stepwise import paper_recipe
 
 
 class UcirSettings(RebalancingSettings):
-    PAPER = paper_recipe(160, (80, 120), feature_weight=5.0, **COSINE_PAPER)
+    PAPER = paper_recipe(160, (80, 120), **COSINE_PAPER)
 
 
 class Ucir(Rebalancing[UcirSettings]):

@@ -9,7 +9,7 @@ from everlearn._learners.supervised.stepwise import Stepwise, StepwiseSettings, 
 
 
 class WaSettings(StepwiseSettings):
-    PAPER = paper_recipe(170, (60, 100, 140), weight_decay=2e-4, clip=True)
+    PAPER = paper_recipe(170, (60, 100, 140), weight_decay=2e-4)
 
     clip: bool = True
 

@@ -6,20 +6,19 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from everlearn._core.block import Block
+from everlearn._core.block import Block, State
 from everlearn._core.seeds import generator
 from everlearn._learners.supervised.heads import CosineHead
 from everlearn._learners.supervised.losses import feature_drift, margin_ranking
 from everlearn._learners.supervised.networks import Levels, Network
-from everlearn._learners.supervised.stepwise import Prediction, Stepwise, StepwiseSettings
+from everlearn._learners.supervised.stepwise import Stepwise, StepwiseSettings
 from everlearn._nn.architectures import Architecture
 
-COSINE_PAPER = {"first_scale": 1.0, "last_relu": False, "prediction": "head"}
+COSINE_PAPER: State = {"first_scale": 1.0, "last_relu": False}
 _IMPRINTED_FROM = 128  # images of a class
 
 
 class CosineSettings(StepwiseSettings):
-    prediction: Prediction = "nearest-mean"
     first_scale: float = Field(default=10.0, gt=0)
     last_relu: bool = True
 

@@ -52,6 +52,7 @@ def paper_recipe(epochs: int, drops: Iterable[int] = (), **others: Any) -> Mappi
 
 
 class StepwiseSettings(NetworkSettings):
+    learning_rate: float = Field(default=8e-3, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     epochs: int = Field(default=1, ge=1)
     schedule: Literal["linear", "cosine", "steps"] = "linear"
