@@ -40,7 +40,8 @@ def accuracies(method, **settings):
 
 _SHORT = {"batch_size": 16, "shift": 0, "learning_rate": 0.01, "width": 0.25}
 _KEEPERS = {
-    **{name: {**_SHORT, "max_waiting": 1000} for name in STEPWISE},
+    **{name: {**_SHORT, "max_waiting": 1000, "epochs": 2} for name in STEPWISE},
+    "joint": {**_SHORT, "max_waiting": 1000, "epochs": 2, "memory_size": 1000},
     "er": _SHORT,
     "der++": _SHORT,
     "cn-dpm": {**_SHORT, "sleep_epochs": 3},

@@ -37,16 +37,15 @@ class SldaSettings(BackboneSettings):
 class Discriminant(NamedTuple):
     weight: Tensor
     bias: Tensor
-    root: Tensor
-    """The covariance's Cholesky factor."""
+    whitening: Tensor
 
     def probabilities(self, rows: Tensor) -> Tensor:
         return (rows @ self.weight + self.bias).softmax(1)
 
     def distances(self, rows: Tensor) -> Tensor:
         """The squared Mahalanobis distance to the nearest class's mean."""
-        whitened: Tensor = torch.linalg.solve_triangular(self.root, rows.T, upper=False)
-        return whitened.square().sum(0) - 2 * (rows @ self.weight + self.bias).amax(1)
+        lengths = (rows @ self.whitening).square().sum(1)
+        return lengths - 2 * (rows @ self.weight + self.bias).amax(1)
 
 
 class Moments(nn.Module):
@@ -69,24 +68,28 @@ class Moments(nn.Module):
             self.counts = functional.pad(self.counts, (0, extra))
 
     def add(self, features: Tensor, targets: Tensor) -> None:
-        """Welford's update: the distance from the old mean times that from the new."""
+        """Chan's update: the batch's own scatter, plus that of its means about the earlier ones."""
         members = features.new_zeros(len(targets), len(self.counts)).scatter_(
             1, targets[:, None], 1
         )
-        before = features - self.means[targets]
-        self.counts += members.sum(0)
-        self.means.add_(members.T @ before / self.counts.clamp(min=1)[:, None])
-        self.scatter.addmm_(before.T, features - self.means[targets])
+        arrived = members.sum(0)
+        centres = members.T @ features / arrived.clamp(min=1)[:, None]
+        gaps, shares = centres - self.means, arrived / (self.counts + arrived).clamp(min=1)
+        between = gaps * (self.counts * shares).sqrt()[:, None]
+        rows = torch.cat([features - centres[targets], between])
+        self.scatter.addmm_(rows.T, rows)
+        self.means.add_(gaps * shares[:, None])
+        self.counts += arrived
 
     def discriminant(self, shrinkage: float) -> Discriminant:
         """With the covariance drawn towards its mean variance times I."""
         means, counts = self.means.cpu().double(), self.counts.cpu()
         covariance = self.scatter.cpu().double() / counts.sum().clamp(min=1)
-        floor = shrinkage * covariance.diagonal().mean() + 1e-8
-        covariance.mul_(1 - shrinkage).diagonal().add_(floor)
-        root = torch.linalg.cholesky(covariance)
-        weight = torch.cholesky_solve(means.T, root)
-        return Discriminant(weight, -0.5 * (means.T * weight).sum(0), root)
+        variances, axes = torch.linalg.eigh(covariance)
+        variances = variances.clamp(min=0)  # rounding can leave some below
+        whitening = axes * (variances.lerp(variances.mean(), shrinkage) + 1e-8).rsqrt()
+        weight = whitening @ (means @ whitening).T
+        return Discriminant(weight, -0.5 * (means.T * weight).sum(0), whitening)
 
 
 class Slda(OnBackbone[SldaSettings]):
