@@ -69,9 +69,8 @@ class Moments(nn.Module):
 
     def add(self, features: Tensor, targets: Tensor) -> None:
         """Chan's update: the batch's own scatter, plus that of its means about the earlier ones."""
-        members = features.new_zeros(len(targets), len(self.counts)).scatter_(
-            1, targets[:, None], 1
-        )
+        members = features.new_zeros(len(targets), len(self.counts))
+        members.scatter_(1, targets[:, None], 1)
         arrived = members.sum(0)
         centres = members.T @ features / arrived.clamp(min=1)[:, None]
         gaps, shares = centres - self.means, arrived / (self.counts + arrived).clamp(min=1)
