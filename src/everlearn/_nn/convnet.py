@@ -17,7 +17,7 @@ Masks = Sequence[Tensor]
 _LANES = 8  # float32 numbers in a vector register
 
 
-class _Layer(nn.Module):
+class ConvLayer(nn.Module):
     """A convolution and its batch norm."""
 
     def __init__(self, plan: Conv, widths: Sequence[int]) -> None:
@@ -78,7 +78,7 @@ class ConvNet(nn.Module):
         self.last_group = plan.stages[-1].path[-1].writes
         convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
         with seeded(seed):
-            self._layers = {conv: _Layer(conv, plan.widths) for conv in convs}
+            self._layers = {conv: ConvLayer(conv, plan.widths) for conv in convs}
         self.layers = nn.ModuleList(self._layers.values())
         self.head_weight = nn.Parameter(torch.zeros(classes, plan.widths[self.last_group]))
         self.head_bias = nn.Parameter(torch.zeros(classes))
