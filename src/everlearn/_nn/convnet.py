@@ -18,10 +18,11 @@ _LANES = 8  # float32 numbers in a vector register
 
 
 class ConvLayer(nn.Module):
-    """A convolution and its batch norm."""
+    """A convolution and its batch norm. If it `pads`, it may take and give extra, zero channels."""
 
-    def __init__(self, plan: Conv, widths: Sequence[int]) -> None:
+    def __init__(self, plan: Conv, widths: Sequence[int], *, pads: bool = False) -> None:
         super().__init__()
+        self._pads = pads
         self.plan = plan
         shape = (widths[plan.writes], widths[plan.reads], plan.kernel, plan.kernel)
         self.weight = nn.Parameter(torch.empty(shape))
@@ -34,7 +35,8 @@ class ConvLayer(nn.Module):
             # The same as masking the maps, at a fraction of the cost.
             weight = weight * masks[self.plan.reads - 1][:, None, None]
         if self.training and not self._gives_lone_pixel(maps):
-            if maps.is_cpu and (len(weight) % _LANES or maps.shape[1] > weight.shape[1]):
+            ragged = len(weight) % _LANES or maps.shape[1] > weight.shape[1]
+            if ragged and self._pads and maps.is_cpu:
                 return self._train_in_whole_vectors(maps, weight)
             normalised: Tensor = self.norm(self._convolve(maps, weight, None))
             return normalised
@@ -45,7 +47,7 @@ class ConvLayer(nn.Module):
         return self._convolve(maps[:, : weight.shape[1]], weight * scale[:, None, None, None], bias)
 
     def _train_in_whole_vectors(self, maps: Tensor, weight: Tensor) -> Tensor:
-        """Add channels that stay zero: the CPU's kernels are far slower on part of a vector."""
+        """Add channels that stay zero: the CPU's kernels are slower on part of a vector."""
         norm, spare = self.norm, -len(weight) % _LANES
         weight = functional.pad(weight, (0, 0, 0, 0, 0, maps.shape[1] - weight.shape[1], 0, spare))
         kept = cast(list[Tensor], [norm.running_mean, norm.running_var])
@@ -78,7 +80,7 @@ class ConvNet(nn.Module):
         self.last_group = plan.stages[-1].path[-1].writes
         convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
         with seeded(seed):
-            self._layers = {conv: ConvLayer(conv, plan.widths) for conv in convs}
+            self._layers = {conv: ConvLayer(conv, plan.widths, pads=True) for conv in convs}
         self.layers = nn.ModuleList(self._layers.values())
         self.head_weight = nn.Parameter(torch.zeros(classes, plan.widths[self.last_group]))
         self.head_bias = nn.Parameter(torch.zeros(classes))

@@ -26,7 +26,8 @@ def anchor(old: Autoencoder, draw: Draw, past: Tensor, pixels: Tensor) -> Tensor
     Welsch's loss levels off, so pixels that the old decoder cannot draw, such as a floor of a new
     colour, do not pull on the code. Their outlines still do.
     """
-    drawn = old.decode(draw.slab * past).sigmoid()
+    # Sums over colours are far faster with each colour in a plane of its own.
+    drawn, pixels = old.decode(draw.slab * past).contiguous().sigmoid(), pixels.contiguous()
     misfit = (1 - _likeness(drawn - pixels, _OUTLIER_DISTANCE)).sum()
     for axis in (2, 3):
         ours, theirs = (_likeness(p.diff(dim=axis), _EDGE_DISTANCE) for p in (drawn, pixels))
