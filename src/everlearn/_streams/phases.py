@@ -82,7 +82,7 @@ def load_phase(
         return PhaseData(title, both.select(first), both.select(rest))
     examined = _matching_rows(test, where, f"the test split of {title}")[-EXAM_IMAGES:]
     lessons, exam = train.take(learned, size), test.take(examined, size)
-    channels = np.shape(lessons.images)[3]  # files may mix grey and colour
+    channels = np.asarray(lessons.images).shape[3]  # files may mix grey and colour
     exam = replace(exam, images=at_size(exam.images, size, channels))
     return PhaseData(title, lessons, exam)
 
