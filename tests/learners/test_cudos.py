@@ -15,11 +15,11 @@ def error(model, images):
 
 
 def test_floor_colour_goes_into_an_unused_dimension():
-    red, coloured = floor_split(32)
-    model = everlearn.CUDOS(device="cpu")
+    red, coloured = floor_split(16)
+    model = everlearn.CUDOS(device="cpu", width=0.5)
     model.partial_fit(red.images[shuffled_rows(len(red), 48_000, seed=0)])
     used, error_before = model.active_dims_[0], error(model, red.images[::7])
-    model.partial_fit(coloured.images[shuffled_rows(len(coloured), 32_000, seed=0)])
+    model.partial_fit(coloured.images[shuffled_rows(len(coloured), 48_000, seed=0)])
 
     assert model.n_contexts_ == 2
     codes = model.transform(coloured.images[::11])

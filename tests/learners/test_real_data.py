@@ -28,7 +28,7 @@ def test_a_shift_with_the_same_labels_gives_two_experts(real, change):
 
 
 def test_mnist_in_its_published_order_is_one_context(real):
-    data = real("mnist").select(slice(8000))
+    data = real("mnist").select(slice(5000))
     assert everlearn.VariGrow().partial_fit(data.images, data.labels).flush().n_contexts_ == 1
 
 

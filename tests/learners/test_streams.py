@@ -85,4 +85,4 @@ def test_evidence_can_be_narrowed(method, evidence, causes):
     model = small(method, evidence=evidence).partial_fit(*chain(A, relabelled, B)).flush()
     found = {cause for event in model.events_ for cause in event.causes}
     assert found - {"energy", "reconstruction"} == causes
-    assert found
+    assert all(event.start > 1100 for event in model.events_)

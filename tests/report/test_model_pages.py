@@ -124,6 +124,7 @@ def test_a_page_is_bounded_for_many_contexts_dimensions_and_nodes(tmp_path):
     model = small("cudos", latents=200, map_size=45, max_contexts=30, tolerance=1e-6)
     for seed in range(30):
         model.partial_fit(bars(64, (seed % 8,), seed)[0]).end_task()
+    model._model.power.fill_(1)  # every dimension carries a signal
     chapter = model_chapter("m", model)
     assert "the first 24 of 30 contexts" in text_of(body(chapter, "Contexts"))
     assert body(chapter, "Dimensions").count("<input") == 40

@@ -23,7 +23,7 @@ from everlearn._streams.splits import class_split, floor_split, shuffled_rows
 
 _DIGIT_STEPS = 5
 _DIGITS_PER_STEP = 2048
-_ROOMS_PER_PHASE = (48_000, 40_000)
+_ROOMS_PER_PHASE = (48_000, 48_000)
 _IMAGES_PER_CALL = 512
 _PROBE_IMAGES = 2400
 

@@ -1,5 +1,6 @@
 """Following a stream from context to context. `docs/change-detection.md` gives the reasons."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -18,6 +19,7 @@ FULL_BLOCK = 64
 """The number of images that the tests are calibrated for."""
 
 _LONGEST_HOLD = 4  # times the patience
+_LEAP = 8  # times a novelty or a threshold
 
 
 class TrackerSettings(Settings):
@@ -61,18 +63,26 @@ class ContextTracker:
         self.held: list[Block] = []
         self.timeline = Timeline()
         self.census = Census()
+        self._novelties: list[float] = []  # of the held blocks
         self._evidence = 0.0
         self._examined = 0
         self._last_normal: Block | None = None
 
     def review(self, block: Block) -> Verdict:
         reading = self._receive(block)
+        novelty = _novelty(block, reading)
+        if len(self.held) > 1 and novelty > _LEAP * max(self._novelties):
+            # The earlier doubt was another matter, and its images are not of the coming context.
+            cleared = self._release()
+            self.held, self._novelties, self._evidence = [join([block])], [novelty], _weight(block)
+            return cleared
         # The cap keeps a short burst, however strange, from counting as a change.
-        gain = _weight(block) * min((_novelty(block, reading) - 1) / 2, 1)
+        gain = _weight(block) * min((novelty - 1) / 2, 1)
         self._evidence = max(0.0, self._evidence + gain)
         if not self._evidence and not self.held:
             return self._accept(block, reading)
         self.held.append(join([block]))
+        self._novelties.append(novelty)
         if not self._evidence:
             return self._release()
         patience = self._settings.patience
@@ -101,7 +111,11 @@ class ContextTracker:
 
     def _decide(self) -> Verdict:
         held = join(self.held)
-        recent = held[-max(FULL_BLOCK, 2 * len(held) // 3) :]  # the first ones may be mixed
+        # The first ones may be mixed, and so may any that is far milder than the latest.
+        pure, least = 0, self._novelties[-1] / 2 if self._novelties[-1] > _LEAP else -math.inf
+        for block, novelty in zip(self.held, self._novelties, strict=True):
+            pure = pure + len(block) if novelty >= least else 0
+        recent = held[-max(FULL_BLOCK, min(pure, 2 * len(held) // 3)) :]
         reading = self._examine(recent)
         return self._leave(recent, reading, told=False) if _alarms(reading) else self._release()
 
@@ -173,7 +187,7 @@ class ContextTracker:
         return Verdict([block])
 
     def _take_held(self) -> list[Block]:
-        blocks, self.held, self._evidence = self.held, [], 0.0
+        blocks, self.held, self._novelties, self._evidence = self.held, [], [], 0.0
         return blocks
 
     def _read(self, block: Block, context: int, use_scores: bool = True) -> Reading:
@@ -194,6 +208,7 @@ class ContextTracker:
             "profiles": [profile.state() for profile in self.profiles],
             "current": self.current,
             "held": [block.state() for block in self.held],
+            "novelties": self._novelties,
             "evidence": self._evidence,
             "examined": self._examined,
             "last_normal": self._last_normal.state() if self._last_normal else None,
@@ -207,7 +222,7 @@ class ContextTracker:
             profile.restore(saved)
         self.current, self._evidence = state["current"], state["evidence"]
         self.held = [Block(**saved) for saved in state["held"]]
-        self._examined = state["examined"]
+        self._novelties, self._examined = list(state["novelties"]), state["examined"]
         self._last_normal = Block(**state["last_normal"]) if state["last_normal"] else None
         self.timeline.restore(state["timeline"])
         self.census.restore(state["census"])
