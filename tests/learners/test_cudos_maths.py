@@ -9,8 +9,8 @@ from everlearn._data.decode import Shape
 from everlearn._learners.cudos import objective
 from everlearn._learners.cudos.model import Model
 from everlearn._learners.cudos.settings import CudosSettings
-from everlearn._learners.cudos.som import SelfOrganisingMap, neighbourhood_width
-from everlearn._learners.cudos.spike_slab import Draw, SpikeSlab
+from everlearn._nn.som import SelfOrganisingMap, neighbourhood_width
+from everlearn._nn.spike_slab import Draw, SpikeSlab
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from everlearn._drift.tracker import ContextTracker, Judge, Verdict
 from everlearn._learners.cudos.model import SPIKE_LOGIT_LIMIT, Model, mean_squares
 from everlearn._learners.cudos.objective import Moment, evaluate
 from everlearn._learners.cudos.settings import CudosSettings
-from everlearn._learners.cudos.som import neighbourhood_width
 from everlearn._learners.generative import Generative, build_optimiser
+from everlearn._nn.som import neighbourhood_width
 from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04

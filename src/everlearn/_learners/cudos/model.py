@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from everlearn._core.seeds import generator
 from everlearn._data.decode import Shape
 from everlearn._learners.cudos.settings import CudosSettings
-from everlearn._learners.cudos.som import SelfOrganisingMap
-from everlearn._learners.cudos.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
 from everlearn._learners.generative import build_networks
 from everlearn._nn.devices import upload
+from everlearn._nn.som import SelfOrganisingMap
+from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
 from everlearn._nn.team import Team
 
 SPIKE_LOGIT_LIMIT = 6.0

@@ -11,15 +11,15 @@ from torch.nn import functional
 from everlearn._learners.cudos import separation
 from everlearn._learners.cudos.model import Model
 from everlearn._learners.cudos.settings import CudosSettings
-from everlearn._learners.cudos.spike_slab import (
+from everlearn._nn.devices import upload
+from everlearn._nn.pixels import tint
+from everlearn._nn.spike_slab import (
     PRIOR_SPIKE,
     Draw,
     SpikeSlab,
     bernoulli_kl,
     is_active,
 )
-from everlearn._nn.devices import upload
-from everlearn._nn.pixels import tint
 
 
 class Outcome(NamedTuple):

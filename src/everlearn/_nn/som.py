@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._learners.cudos.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab
 from everlearn._nn.devices import upload
+from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab
 
 _PRIOR_WEIGHT = 0.05  # of N(0, 1) with the prior spike, against a node's own data
 _INERTIA = 32.0  # images that a node's present estimate is worth
