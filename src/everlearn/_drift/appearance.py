@@ -1,6 +1,7 @@
 """How one context's images look: a Gaussian over signatures, with one mean for each class."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -77,6 +78,13 @@ class Appearance:
             self._covariance += (
                 residuals.T @ residuals - gained * self._covariance
             ) / self._degrees
+        self._refresh()
+
+    def forget_lone(self, copied: Sequence[int]) -> None:
+        """Drop each class whose mean is one image's signature: those of one, and the `copied`."""
+        lone = self._counts == 1
+        lone[[target for target in copied if target < len(lone)]] = True
+        self._counts[lone], self._means[lone] = 0, 0
         self._refresh()
 
     def _pull_in_outliers(self, signatures: Tensor, targets: Tensor) -> Tensor:

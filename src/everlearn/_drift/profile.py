@@ -1,7 +1,8 @@
 """What is normal for one context, and the tests that hold a block of images against it."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -87,12 +88,25 @@ class Profile:
             self._distances.update_from(reading.distances)
         self._appearance.update(reading.signatures, reading.targets)
 
-    def restart_scores(self, usual: Tensor) -> None:
-        """One block stands for the level from now on, so the threshold allows for its error."""
-        self._scores = Level(self._scores.horizon, self._scores.least_spread)
-        self._scores.update_from(usual)
+    def pin_scores(self, usual: Tensor) -> None:
+        """Move the level, which trails a learning model, to where the present weights put it."""
+        level = Level(self._scores.horizon, self._scores.least_spread)
+        level.update_from(usual)
+        self._scores = replace(level, updates=self._scores.updates)
+
+    def restart_scores(self, usual: Tensor | None) -> None:
+        """One block stands for the level from now on, so the threshold allows for its error.
+
+        Without `usual`, it is the block that was last pinned.
+        """
+        if usual is not None:
+            self.pin_scores(usual)
+        self._scores.updates = 1
         self._history[SCORE] = Level(self._history[SCORE].horizon)
         self._history[SCORE].update(2 * _LEAST_EFFECT[SCORE])
+
+    def forget_lone(self, copied: Sequence[int]) -> None:
+        self._appearance.forget_lone(copied)
 
     def scores_differ(self, reading: Reading, usual: Tensor) -> bool:
         """Whether the reading's scores stand apart from `usual` ones, given by the same weights."""

@@ -93,6 +93,25 @@ class ContextTracker:
         """Decide about the held blocks on the evidence so far."""
         return self._decide() if self._evidence >= 1 else self._release()
 
+    def forget_images(self, copied: Sequence[tuple[int, int]]) -> None:
+        """Once settled, keep nothing of any one image.
+
+        `copied` lists the contexts and targets that have seen only copies of a single image.
+        """
+        if (usual := self._usual_scores()) is not None:
+            # No weight moves before the next block is accepted, so these scores stay true.
+            self.profiles[self.current].pin_scores(usual)
+        self._last_normal = None
+        by_class = self._settings.evidence == "all"
+        for context, profile in enumerate(self.profiles):
+            profile.forget_lone([target for own, target in copied if own == context and by_class])
+
+    def _usual_scores(self) -> Tensor | None:
+        """The last normal block's, under the present weights."""
+        if not self._last_normal:
+            return None
+        return self._judge.score(self._last_normal.inputs, self.current)
+
     def _receive(self, block: Block) -> Reading:
         reading = self._examine(block)
         self._examined += len(block)
@@ -121,9 +140,8 @@ class ContextTracker:
 
     def _leave(self, recent: Block, reading: Reading, *, told: bool) -> Verdict:
         alarms = _alarms(reading)
-        if self._last_normal:  # the level trails a learning model; fix it where the model stops
-            final = self._judge.score(self._last_normal.inputs, self.current)
-            self.profiles[self.current].restart_scores(final)
+        # The level trails a learning model; fix it where the model stops.
+        self.profiles[self.current].restart_scores(self._usual_scores())
         only_scores_tell = [finding.test for finding in alarms] == [SCORE]
         earlier = self._find_earlier(recent, self._judge.scores_keep or only_scores_tell)
         if earlier is not None:

@@ -78,8 +78,10 @@ def _subject(model: Learner[Any]) -> _Subject:
         typical = model.sample(_TYPICAL_PROBES)
         return _Subject(cudos_graph(model), "codes", model.transform, typical, metadata)
     metadata = {"labels": json.dumps(model.classes_.tolist())}
-    stored = model._memory.images.numpy()
-    typical = model._working(stored[:: len(stored) // _TYPICAL_PROBES + 1])
+    groups = np.argwhere(model._tracker.census.counts)[:_TYPICAL_PROBES].tolist()
+    each = _TYPICAL_PROBES // max(len(groups), 1)
+    pictures = [model._memory.pictures(context, target, each) for context, target in groups]
+    typical = model._working(np.concatenate([*pictures, model._waiting.images[:1]]))
     return _Subject(varigrow_graph(model), "probabilities", model.predict_proba, typical, metadata)
 
 

@@ -59,9 +59,7 @@ def _joint(model: VariGrow, experts: Sequence[Expert], head: Discriminant) -> An
         inputs = pretrained.backbone.encoder(images) if pretrained else images
         maps = to_maps(inputs)
         features = torch.cat([expert.features(maps) for expert in experts], dim=1)
-        if pretrained:
-            features = pretrained.columns(inputs, features)
-        return head.logits(features).softmax(1)
+        return head.logits(model._memory.columns(inputs, features)).softmax(1)
 
     return answer
 

@@ -55,6 +55,9 @@ class Reservoir:
         """A number for each slot that changes when its content does."""
         return self._digests[: len(self)]
 
+    def slots(self, group: int) -> list[int]:
+        return list(self._slots.get(group, []))
+
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
         """Up to `count` different inputs and their targets."""
         slots = rng.choice(len(self), min(count, len(self)), replace=False)

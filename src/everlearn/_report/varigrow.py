@@ -1,6 +1,7 @@
 """VariGrow's part of the page. No other part of the report looks inside it."""
 
 from itertools import chain, islice, zip_longest
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from everlearn._core.block import Indices
 from everlearn._data.dataset import Dataset
 from everlearn._learners.varigrow.expert import Expert
-from everlearn._learners.varigrow.learner import _GROUPS_PER_CONTEXT, VariGrow
+from everlearn._learners.varigrow.learner import VariGrow
 from everlearn._report.classifier import (
     Exam,
     accuracy_section,
@@ -42,7 +43,7 @@ def describe(model: VariGrow, test: Dataset | None) -> tuple[History, list[str],
     portraits = [_portrait(model, context, members[context]) for context in contexts]
     sections = [
         history.timeline(),
-        history.contexts(portraits, "The pictures come from the model's replay memory."),
+        history.contexts(portraits, _source_of_pictures(model)),
     ]
     sentences = []
     if test is None:
@@ -81,15 +82,28 @@ def _members(counts: Indices) -> NDArray[np.bool_]:
     return np.asarray(counts > _STRAY_SHARE * np.minimum(for_context, counts.max(0)))
 
 
+def _source_of_pictures(model: VariGrow) -> str:
+    if model._settings.replay == "stored":
+        return "The pictures come from the model's replay memory."
+    if model._pretrained:
+        return (
+            "There are no pictures: the model stores no images, and its memory draws the "
+            "backbone's features, not pixels."
+        )
+    return "The model stores no images. Its generative memory drew these."
+
+
 def _portrait(model: VariGrow, context: int, members: NDArray[np.bool_]) -> Portrait:
     labels, memory = labels_by_number(model), model._memory
     numbers = sorted(np.flatnonzero(members).tolist(), key=labels.__getitem__)
-    groups = [memory._slots.get(context * _GROUPS_PER_CONTEXT + number, []) for number in numbers]
-    in_turns = (slot for slot in chain(*zip_longest(*groups)) if slot is not None)
-    slots = sorted(islice(in_turns, _PICTURES), key=lambda slot: labels[memory.targets[slot]])
+    groups = [
+        [(labels[number], image) for image in memory.pictures(context, number, _PICTURES)]
+        for number in numbers
+    ]
+    in_turns = islice(filter(None, chain(*zip_longest(*groups))), _PICTURES)
     pictures = [
-        Picture(thumbnail(memory.images[slot].cpu().numpy()), shown(labels[memory.targets[slot]]))
-        for slot in slots
+        Picture(thumbnail(image), shown(label))
+        for label, image in sorted(in_turns, key=itemgetter(0))
     ]
     names = listed([labels[number] for number in numbers], _CLASSES_NAMED)
     return Portrait(pictures, {counted(len(numbers), "class"): names} if numbers else {})

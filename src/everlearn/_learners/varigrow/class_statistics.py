@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from everlearn._core.block import Block, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._learners.varigrow.discriminant import (
     Discriminant,
     calibrate,
@@ -56,8 +57,10 @@ class _Moments(NamedTuple):
 
 
 class ClassStatistics:
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width))
+    def __init__(self, width: int, rng: np.random.Generator, *, widen: bool = True) -> None:
+        units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width)) if widen else 0
+        self.choices = sorted({width, width + units})
+        """The numbers of columns that a discriminant may read."""
         self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
         scatter = self._units.new_zeros(width + units, width + units)
         self._moments = _Moments(scatter[0, :0].long(), scatter[:0], scatter)
@@ -69,13 +72,25 @@ class ClassStatistics:
         return torch.cat([features, (features @ self._units).relu()], dim=1)
 
     def add(self, block: Block) -> None:
-        features, targets = _tensors(block)
-        self._moments = self._moments.including(self.expand(features), targets)
+        self._moments = self._including(block)
+
+    def knows(self, targets: Indices) -> NDArray[np.bool_]:
+        return np.isin(targets, np.flatnonzero(self._moments.counts.numpy()))
+
+    def keep_only(self, targets: Indices) -> None:
+        """Forget the mean of every other class."""
+        counts, means, scatter = self._moments
+        kept = torch.from_numpy(np.isin(np.arange(len(counts)), targets))
+        self._moments = _Moments(counts * kept, means.where(kept[:, None], 0), scatter)
+
+    def discriminant(self, columns: int, unlearned: Block) -> Discriminant:
+        """As it comes, so far too sure of itself."""
+        return self._including(unlearned).discriminant(columns)
 
     def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
         """The rows of `memory` must all have been added: some are taken out again, to tune on."""
         features, targets = _tensors(unlearned)
-        moments = self._moments.including(self.expand(features), targets)
+        moments = self._including(unlearned)
         features = torch.cat([memory.inputs.cpu(), features])
         targets = torch.cat([torch.from_numpy(memory.targets), targets])
         held_out = rows_to_hold_out(targets)
@@ -83,10 +98,14 @@ class ClassStatistics:
         blind = moments.including(rows, answers, sign=-1)
         trials = {
             columns: calibrate(blind.discriminant(columns).logits(rows), answers)
-            for columns in sorted({features.shape[1], rows.shape[1]})
+            for columns in self.choices
         }
         best = min(trials, key=lambda columns: trials[columns].loss)
         return moments.discriminant(best).scaled(trials[best].sharpness)
+
+    def _including(self, block: Block) -> _Moments:
+        features, targets = _tensors(block)
+        return self._moments.including(self.expand(features), targets)
 
     def state(self) -> State:
         # NumPy does not promise the same random numbers from version to version.

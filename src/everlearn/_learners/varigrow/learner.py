@@ -1,6 +1,7 @@
 """VariGrow's life cycle: watch the stream, grow or go back, learn, and answer."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,14 +13,15 @@ from everlearn._core.seeds import derive_seed
 from everlearn._data.decode import Shape
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
 from everlearn._learners.classifier import Classifier
-from everlearn._learners.varigrow.discriminant import Discriminant, fit_discriminant
+from everlearn._learners.varigrow.discriminant import Discriminant
 from everlearn._learners.varigrow.expert import Expert
-from everlearn._learners.varigrow.feature_cache import FeatureCache
+from everlearn._learners.varigrow.generative_memory import GenerativeMemory
+from everlearn._learners.varigrow.memory import Memory, Panel
 from everlearn._learners.varigrow.mixture import free_energy, log_mixing, mix
 from everlearn._learners.varigrow.pretrained import Pretrained, reopen_backbone
 from everlearn._learners.varigrow.settings import VariGrowSettings
+from everlearn._learners.varigrow.stored_memory import StoredMemory
 from everlearn._learners.varigrow.trainer import Trainer
-from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.backbone import Backbone
 from everlearn._nn.convnet import ConvNet
@@ -27,13 +29,11 @@ from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_maps
 from everlearn._nn.team import ALONE, Team
 
-_GROUPS_PER_CONTEXT = 2**32
-
 
 class VariGrow(Classifier[VariGrowSettings]):
     """Classifies a changing stream, and grows a small, pruned expert for each new context.
 
-    Settings are keywords, such as `seed`, `backbone`, `memory_size` and `max_contexts`;
+    Settings are keywords, such as `seed`, `backbone`, `replay`, `memory_size` and `max_contexts`;
     `docs/settings.md` lists them all.
     """
 
@@ -49,7 +49,7 @@ class VariGrow(Classifier[VariGrowSettings]):
         if not self._pretrained:
             with team.together():
                 backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
-            self._pretrained = Pretrained(backbone, settings.seed)
+            self._pretrained = Pretrained(backbone)
         return self._pretrained.block(images, team)
 
     def _build(self, shape: Shape) -> None:
@@ -62,12 +62,16 @@ class VariGrow(Classifier[VariGrowSettings]):
         first = ConvNet(self._plan, 1, derive_seed(settings.seed, "expert", 0), self._device)
         self._experts = [Expert(first)]
         self._trainer = Trainer(self._experts[0], self._plan, settings)
-        kept = Shape(*self._waiting.images.shape[2:])
-        self._memory = Reservoir(settings.memory_size, *kept, self._device, features)
         judge = Judge("energy", self._energy, self._choose, two_sided=True, scores_keep=True)
         self._tracker = ContextTracker(settings, shape.channels, judge)
-        self._cache = FeatureCache(self._memory)
+        self._memory = self._build_memory(features)
         self._head: tuple[tuple[int, ...], Discriminant | None] | None = None
+
+    def _build_memory(self, features: int) -> Memory:
+        settings, kept = self._settings, Shape(*self._waiting.images.shape[2:])
+        if settings.replay == "stored":
+            return StoredMemory(settings, kept, features, self._device)
+        return GenerativeMemory(settings, kept, features, self._device, self._tracker)
 
     # Growing
 
@@ -78,6 +82,8 @@ class VariGrow(Classifier[VariGrowSettings]):
     def _settle(self) -> None:
         leaving = self._tracker.current
         self._carry_out(self._tracker.settle(), leaving)
+        self._memory.flush()
+        self._head = None
 
     def _carry_out(self, verdict: Verdict, leaving: int) -> None:
         if event := verdict.event:
@@ -88,7 +94,7 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     def _hand_over(self, left: Expert, context: int) -> None:
         left.prune()
-        self._cache.forget(left)
+        self._memory.expert_changed(left)
         if context == len(self._experts):
             seed = derive_seed(self._settings.seed, "expert", context)
             self._experts.append(Expert(left.network.widened(self._plan.widths, seed)))
@@ -114,16 +120,14 @@ class VariGrow(Classifier[VariGrowSettings]):
         replayed, replayed_targets = self._memory.draw(wanted, rng)
         targets = np.concatenate([batch.targets, replayed_targets])
         joined = torch.cat([incoming, replayed])
-        if self._pretrained:
-            self._pretrained.statistics.add(batch[self._memory.lacks(batch)])
-        else:
+        if not self._pretrained:
             joined = augment(joined, settings.shift, settings.flip, rng)
 
         self._trainer.make_room(int(targets.max()) + 1)
         loss = self._trainer.step(joined, upload(targets, self._device), rng, self._team)
         self._experts[context].count(batch.targets)
-        self._cache.forget(self._experts[context])
-        self._memory.offer(batch, incoming, context * _GROUPS_PER_CONTEXT + batch.targets, rng)
+        self._memory.expert_changed(self._experts[context])
+        self._memory.learn(batch, incoming, context, rng)
         return loss
 
     # Answering
@@ -135,10 +139,10 @@ class VariGrow(Classifier[VariGrowSettings]):
 
         def joint(chunk: Images) -> Tensor:
             inputs = self._as_block(chunk).inputs
-            features = self._features(inputs)
-            if self._pretrained:
-                features = self._pretrained.columns(torch.tensor(inputs, device="cpu"), features)
-            return head.logits(features).softmax(1)
+            columns = self._memory.columns(
+                torch.tensor(inputs, device="cpu"), self._features(inputs)
+            )
+            return head.logits(columns).softmax(1)
 
         return self._in_chunks(joint, images)
 
@@ -180,23 +184,9 @@ class VariGrow(Classifier[VariGrowSettings]):
         return self._head[1]
 
     def _fit_head(self) -> Discriminant | None:
-        unlearned = join([*self._tracker.held, self._waiting])
-        on_experts = self._fit_on_experts(unlearned)
-        if not self._pretrained:
-            return on_experts
-        width = sum(expert.width for expert in self._experts)
-        return self._pretrained.fit_head(self._memory, unlearned, on_experts, width)
-
-    def _fit_on_experts(self, unlearned: Block) -> Discriminant | None:
-        """None when the memory is too small to speak for every class."""
-        targets = np.concatenate([self._memory.targets, unlearned.targets])
-        if len(np.unique(targets)) < len(self._numbers) or not self._settings.memory_size:
-            return None
-        stored = torch.cat([self._cache.features(expert) for expert in self._experts], dim=1)
-        features = torch.cat([stored, self._in_chunks(self._features, unlearned.inputs)])
-        return fit_discriminant(
-            self._finite(features), torch.from_numpy(targets), len(self._numbers)
-        )
+        features = partial(self._in_chunks, self._features)
+        panel = Panel(self._experts, len(self._numbers), features, self._finite)
+        return self._memory.fit_head(panel, join([*self._tracker.held, self._waiting]))
 
     # Saving
 
@@ -213,22 +203,20 @@ class VariGrow(Classifier[VariGrowSettings]):
         if self._settings.pretrained and header["image_shape"]:
             shape = Shape(*header["image_shape"][1:])
             backbone = reopen_backbone(header["backbone"], shape, self._device)
-            self._pretrained = Pretrained(backbone, self._settings.seed)
-            self._pretrained.statistics.restore(state["statistics"])
+            self._pretrained = Pretrained(backbone)
         super()._restore(header, state)
 
     def _method_state(self) -> State:
         return {
-            **({"statistics": self._pretrained.statistics.state()} if self._pretrained else {}),
             "experts": [expert.state() for expert in self._experts],
             "trainer": self._trainer.state(),
-            "memory": self._memory.state(),
+            **self._memory.state(),
             "tracker": self._tracker.state(),
         }
 
     def _restore_method(self, state: State) -> None:
         self._tracker.restore(state["tracker"])
-        self._memory.restore(state["memory"])
+        self._memory.restore(state)
         self._experts = [Expert.from_state(s, self._plan, self._device) for s in state["experts"]]
         self._trainer = Trainer(self._experts[self._tracker.current], self._plan, self._settings)
         self._trainer.restore(state["trainer"])

@@ -31,6 +31,7 @@ class VariGrowSettings(TrackerSettings):
     weight_decay: float = Field(default=0.05, ge=0)
     backbone: str = "small"
     width: float = Field(default=1.0, gt=0, le=8)
+    replay: Literal["stored", "generative"] = "stored"
     memory_size: int = Field(default=2000, ge=0, le=1_000_000)
     replay_ratio: float = Field(default=0.5, ge=0, le=16)
     shift: float = Field(default=0.06, ge=0, le=0.5)

@@ -1,0 +1,96 @@
+"""How the generator sees what it models: as flat rows, each near the mean of its group."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._data.decode import Shape
+from everlearn._nn.devices import upload
+from everlearn._nn.pixels import to_bytes, to_unit
+
+_LARGEST_SIDE = 32  # dense layers grow with the pixels, and would not draw finer detail anyway
+_FEATURE_PRECISION = 0.5
+
+
+class Home(NamedTuple):
+    """For each row, its group's mean and the root mean square of the distances from that."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def standardise(self, rows: Tensor) -> Tensor:
+        return (rows - self.centre) / self.spread
+
+
+class Space(Protocol):
+    size: int
+
+    def rows(self, inputs: Tensor) -> Tensor:
+        """(N, size) from what the experts read."""
+
+    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+        """The rows that the decoder's outputs stand for."""
+
+    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+        """-log p(row) for each, up to a constant."""
+
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
+        """What the experts read, from the decoder's outputs."""
+
+
+class Pixels:
+    """Bernoulli pixels. The decoder adds to the logits of the mean image."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._side = shape, min(shape.side, _LARGEST_SIDE)
+        self.size = self._side**2 * shape.channels
+
+    def rows(self, inputs: Tensor) -> Tensor:
+        return _resized(to_unit(inputs), self._side).flatten(1)
+
+    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+        return _logits(decoded, home).sigmoid()
+
+    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+        logits = _logits(decoded, home)
+        return functional.binary_cross_entropy_with_logits(logits, rows, reduction="none").sum(1)
+
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
+        side, channels = self._shape
+        pixels = self.expected(decoded, home).unflatten(1, (channels, self._side, self._side))
+        return to_bytes(_resized(pixels, side))
+
+
+class FeatureRows:
+    """A backbone's features, with Gaussian errors."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def rows(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+        return home.centre + home.spread * decoded
+
+    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+        return _FEATURE_PRECISION / 2 * (decoded - home.standardise(rows)).square().sum(1)
+
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
+        """Noise makes up the spread that the decoder does not explain."""
+        unexplained = (1 - decoded.square().mean(1, keepdim=True)).clamp(min=0).sqrt()
+        noise = upload(rng.standard_normal(decoded.shape, np.float32), decoded.device)
+        return self.expected(torch.addcmul(decoded, unexplained, noise), home)
+
+
+def _logits(decoded: Tensor, home: Home) -> Tensor:
+    return decoded + home.centre.logit(eps=0.002)
+
+
+def _resized(pixels: Tensor, side: int) -> Tensor:
+    if pixels.shape[2] == side:
+        return pixels
+    return functional.interpolate(pixels, size=side, mode="bilinear", antialias=True)
