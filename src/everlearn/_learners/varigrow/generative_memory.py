@@ -103,7 +103,7 @@ class GenerativeMemory:
         if group is None or not groups.counts[group] or not self._filters:
             return np.empty((0, side, side, channels), np.uint8)
         rng = generator(self._settings.seed, "pictures", group)
-        return self._generator.draw(np.full(count, group), rng).numpy(force=True)
+        return self._generator.draw(np.full(count, group), rng, noisy=False).numpy(force=True)
 
     def state(self) -> State:
         return {name: part.state() for name, part in self._parts().items()}

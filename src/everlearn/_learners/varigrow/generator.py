@@ -16,7 +16,7 @@ from everlearn._nn.som import neighbourhood_width
 from everlearn._nn.spike_slab import Draw
 from everlearn._nn.state import module_state, restore_module
 
-_LEARNING_RATE, _SPIKE_LEARNING_RATE = 2e-3, 0.02
+_LEARNING_RATE, _SPIKE_LEARNING_RATE = 2e-3, 0.04
 _ANNEAL_STEPS = 100
 _LONGEST_SNAPSHOT = 1000  # steps; classes can also come and go within one context
 
@@ -33,11 +33,11 @@ class Generator:
         self._connect({})
 
     @torch.no_grad()
-    def draw(self, groups: Indices, rng: np.random.Generator) -> Tensor:
+    def draw(self, groups: Indices, rng: np.random.Generator, *, noisy: bool = True) -> Tensor:
         """One input of each given group."""
         index = upload(groups, self._device)
         decoded = self._model.decode(self._model.draw(index, rng).code, index)
-        return self._space.inputs(decoded, self.groups.home(groups), rng)
+        return self._space.inputs(decoded, self.groups.home(groups), rng if noisy else None)
 
     def step(self, batch: Block, resident: Tensor, context: int, rng: np.random.Generator) -> None:
         model, space = self._model, self._space

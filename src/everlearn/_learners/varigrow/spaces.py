@@ -13,6 +13,7 @@ from everlearn._nn.pixels import to_bytes, to_unit
 
 _LARGEST_SIDE = 32  # dense layers grow with the pixels, and would not draw finer detail anyway
 _FEATURE_PRECISION = 0.5
+_MOST_GRAIN, _MOST_SHARPENING = 0.4, 2.0
 
 
 class Home(NamedTuple):
@@ -37,8 +38,8 @@ class Space(Protocol):
     def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
         """-log p(row) for each, up to a constant."""
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
-        """What the experts read, from the decoder's outputs."""
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
+        """What the experts read. With `rng`, noise stands in for the detail that is lost."""
 
 
 class Pixels:
@@ -58,10 +59,11 @@ class Pixels:
         logits = _logits(decoded, home)
         return functional.binary_cross_entropy_with_logits(logits, rows, reduction="none").sum(1)
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
         side, channels = self._shape
         pixels = self.expected(decoded, home).unflatten(1, (channels, self._side, self._side))
-        return to_bytes(_resized(pixels, side))
+        pixels = _resized(pixels, side)
+        return to_bytes(_roughened(pixels, rng) if rng else pixels)
 
 
 class FeatureRows:
@@ -79,8 +81,9 @@ class FeatureRows:
     def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
         return _FEATURE_PRECISION / 2 * (decoded - home.standardise(rows)).square().sum(1)
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator) -> Tensor:
-        """Noise makes up the spread that the decoder does not explain."""
+    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
+        if not rng:
+            return self.expected(decoded, home)
         unexplained = (1 - decoded.square().mean(1, keepdim=True)).clamp(min=0).sqrt()
         noise = upload(rng.standard_normal(decoded.shape, np.float32), decoded.device)
         return self.expected(torch.addcmul(decoded, unexplained, noise), home)
@@ -88,6 +91,15 @@ class FeatureRows:
 
 def _logits(decoded: Tensor, home: Home) -> Tensor:
     return decoded + home.centre.logit(eps=0.002)
+
+
+def _roughened(pixels: Tensor, rng: np.random.Generator) -> Tensor:
+    """Random grain and sharpness. Without them, experts learn that old classes are smooth ones."""
+    grain, sharpening = upload(rng.random((2, len(pixels), 1, 1, 1)), pixels.device)
+    noise = upload(rng.standard_normal(pixels.shape, np.float32), pixels.device)
+    pixels = pixels + _MOST_GRAIN * grain * noise * (pixels * (1 - pixels)).clamp(min=0).sqrt()
+    blurred = functional.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False)
+    return (pixels + _MOST_SHARPENING * sharpening * (pixels - blurred)).clamp(0, 1)
 
 
 def _resized(pixels: Tensor, side: int) -> Tensor:

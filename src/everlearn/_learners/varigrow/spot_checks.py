@@ -50,6 +50,6 @@ class SpotChecks:
 
 
 def _losses(logits: Tensor, answers: Tensor) -> Tensor:
-    scaled = logits[..., None] * _SHARPNESSES
-    repeated = answers[:, None].expand(-1, len(_SHARPNESSES))
-    return functional.cross_entropy(scaled, repeated, reduction="none").sum(0)
+    """Brier's score. It is bounded, so the misses of a class that has just arrived do not rule."""
+    probabilities = (logits * _SHARPNESSES[:, None, None]).softmax(2)
+    return (probabilities - functional.one_hot(answers, logits.shape[1])).square().sum((1, 2))
