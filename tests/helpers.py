@@ -23,9 +23,14 @@ SMALL = {
     "lgm": _NARROW,
 }
 
+# A name after a plus sign marks settings that make a method different enough to test again.
+GENERATIVE = "varigrow+generative"
+SMALL[GENERATIVE] = {"replay": "generative", "width": 0.125, "memory_size": 64, "batch_size": 64}
+
 
 def small(method, **settings):
-    return everlearn.create(method, **{"device": "cpu", **SMALL.get(method, {}), **settings})
+    settings = {"device": "cpu", **SMALL.get(method, {}), **settings}
+    return everlearn.create(method.partition("+")[0], **settings)
 
 
 def bars(count, classes=(0, 1), seed=0, side=SIDE):

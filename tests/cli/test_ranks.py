@@ -137,6 +137,14 @@ def test_varigrow_ranks_agree_with_each_other_and_with_one_process(run, ranks):
     assert not any(other.out or other.err for other in others)
 
 
+def test_ranks_keep_one_generative_memory(run):
+    launch(f"{VARIGROW} m --set replay=generative --set batch_size=64", keep_copies)
+    assert same("m", "copy0", "copy1")
+    assert [kind for kind, *_ in events("m")] == ["new_context", "return"]
+    assert accuracy("m") > 0.95
+    assert "generative" in run("inspect m").out
+
+
 def test_cudos_ranks_agree_with_each_other_and_with_one_process(run):
     images, _ = chain(bars(640), inverted(bars(643, (4, 6))))  # the last batch is too few to divide
     np.savez("stream.npz", images=images)
@@ -182,7 +190,7 @@ def test_each_rank_encodes_its_share_for_a_backbone_once(run):
     launch(line, note_encoded, keep_copies)
     assert [len(Path(f"encoded{rank}").read_text()) for rank in (0, 1)] == [96, 96]
     assert same("m", "copy0", "copy1")
-    ours, theirs = (everlearn.load(path)._memory.inputs for path in ("m", "alone"))
+    ours, theirs = (everlearn.load(path)._memory.reservoir.inputs for path in ("m", "alone"))
     torch.testing.assert_close(ours, theirs)
 
 

@@ -10,7 +10,7 @@ import pytest
 import everlearn
 from everlearn._export.export import export
 from tests.backbones import on_backbone, save_backbone
-from tests.helpers import bars, chain, content, small
+from tests.helpers import GENERATIVE, bars, chain, content, small
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -40,6 +40,13 @@ def check_agreement(model, answer, path):
         np.testing.assert_allclose(given, answer(batch), atol=1e-4, rtol=0)
     assert np.ptp(answer(images), axis=0).max() > 0.1
     return session.get_modelmeta().custom_metadata_map
+
+
+def test_a_generative_memorys_head_agrees_with_its_graph(tmp_path):
+    model = small(GENERATIVE, image_size=14).partial_fit(*chain(bars(320), bars(320, (4, 6))))
+    model.partial_fit(*bars(1, (5,))).flush()  # a class that is forgotten, with a bias of -inf
+    export(model, tmp_path / "model.onnx")
+    check_agreement(model, model.predict_proba, tmp_path / "model.onnx")
 
 
 # The command's test has the joint head on a backbone.

@@ -15,9 +15,10 @@ import torch
 from PIL import Image
 
 import everlearn
-from tests.helpers import SIDE, answers, bars, content, small, there_and_back
+from tests.helpers import GENERATIVE, SIDE, answers, bars, content, small, there_and_back
 
-pytestmark = pytest.mark.parametrize("method", everlearn.methods())
+METHODS = [*everlearn.methods(), GENERATIVE]
+pytestmark = pytest.mark.parametrize("method", METHODS)
 
 IMAGES, LABELS = there_and_back()
 PROBE = IMAGES[::50]
@@ -47,12 +48,12 @@ def reference(method, count=None):
 def resumed(tmp_path_factory):
     """A folder of models, each begun here and finished by one other process."""
     folder = tmp_path_factory.mktemp("resumed")
-    for method in everlearn.methods():
+    for method in METHODS:
         trained(method, 500).save(folder / method)
     np.savez(folder / "rest.npz", images=IMAGES[500:], labels=LABELS[500:])
     script = (
         "import everlearn, numpy\n"
-        "for name in everlearn.methods():\n"
+        f"for name in {METHODS}:\n"
         "    everlearn.load(name).partial_fit(**numpy.load('rest.npz')).save(name)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
@@ -242,5 +243,7 @@ def test_bad_settings_are_named(method, settings, message):
 
 
 def test_the_paper_preset_runs(method):
+    if method == GENERATIVE:
+        pytest.skip("neither source has this variant, so it has no preset of its own")
     model = everlearn.create(method, preset="paper", device="cpu").partial_fit(*bars(4)).flush()
     assert np.isfinite(answers(model, PROBE[:2])).all()

@@ -7,9 +7,9 @@ from everlearn._core.block import Block
 from everlearn._learners import base
 from everlearn._learners.variational.learner import Variational
 from everlearn._nn import devices, optimiser
-from tests.helpers import answers, bars, small, there_and_back
+from tests.helpers import GENERATIVE, answers, bars, small, there_and_back
 
-every_method = pytest.mark.parametrize("method", everlearn.methods())
+every_method = pytest.mark.parametrize("method", [*everlearn.methods(), GENERATIVE])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 needs_gpu = pytest.mark.skipif(devices.resolve_device("auto").type == "cpu", reason="needs a GPU")
 

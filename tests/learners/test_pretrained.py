@@ -98,9 +98,9 @@ def test_the_memory_holds_features_and_thumbnails(vit):
     pictures = [Image.new("RGB", (500, 300), (200, 30, 30)), Image.new("L", (9, 9), 77)]
     model.partial_fit(pictures, ["red", "grey"]).flush()
     assert model.image_shape_ == (98, 98, 3)
-    assert model._memory.inputs.shape == (2, 32)
-    assert model._memory.images.shape == (2, 32, 32, 3)
-    assert model._memory.images[:, 31, 31].tolist() == [[200, 30, 30], [77, 77, 77]]
+    assert model._memory.reservoir.inputs.shape == (2, 32)
+    assert model._memory.reservoir.images.shape == (2, 32, 32, 3)
+    assert model._memory.reservoir.images[:, 31, 31].tolist() == [[200, 30, 30], [77, 77, 77]]
 
 
 @pytest.mark.parametrize("memory_size", [0, 3])
@@ -114,7 +114,7 @@ def test_the_joint_head_needs_no_stored_rows(vit, memory_size):
 def test_repeated_passes_count_once_in_the_statistics(vit):
     images, labels = bars(20)
     model = on_backbone(vit).partial_fit(images, labels, epochs=5).flush()
-    assert model._pretrained.statistics.state()["counts"].sum() == 20
+    assert model._memory._statistics.state()["counts"].sum() == 20
 
 
 @pytest.mark.parametrize("curved", [False, True])

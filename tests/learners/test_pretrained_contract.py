@@ -7,7 +7,7 @@ import pytest
 from everlearn._learners.varigrow import learner, pretrained
 from everlearn._nn.backbone import Backbone
 from tests.backbones import save_backbone
-from tests.helpers import SIDE, SMALL
+from tests.helpers import GENERATIVE, SIDE, SMALL
 from tests.learners import test_contract as contract
 
 # A backbone brings its own working size (see test_pretrained.py), and no preset names one.
@@ -26,13 +26,15 @@ def folder(tmp_path_factory):
     return save_backbone("vit", tmp_path_factory.mktemp("vit"))
 
 
-@pytest.fixture
+@pytest.fixture(params=["varigrow", GENERATIVE])
 def method(folder, monkeypatch, request):
     """Another spelling of the method's name, so that its small settings can be these."""
-    settings = {**SMALL["varigrow"], "backbone": folder, "image_size": SIDE}
-    monkeypatch.setitem(SMALL, "VariGrow", settings)
+    name = request.param.replace("varigrow", "VariGrow")
+    monkeypatch.setitem(
+        SMALL, name, {**SMALL[request.param], "backbone": folder, "image_size": SIDE}
+    )
     # Remembered features save time, but would hide a fault from the tests of how they are made.
     if not any(word in request.node.name for word in ("cut_into", "epochs", "torch_mode")):
         for module in (learner, pretrained):
             monkeypatch.setattr(module, "Backbone", _shared_backbone)
-    return "VariGrow"
+    return name

@@ -18,7 +18,7 @@ from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.spaces import FeatureRows, Pixels
 from everlearn._learners.varigrow.spot_checks import SpotChecks
 
-_EXPERTS_SAY = 0.1
+_EXPERTS_SAY = 0.05  # their head has seen only drawn rows; more costs accuracy
 _DRAWN_AT_ONCE = 256
 
 

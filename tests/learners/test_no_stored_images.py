@@ -1,0 +1,140 @@
+"""VariGrow with `replay="generative"`. The contract suites hold it to everything else."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load
+from sklearn.metrics import roc_auc_score
+
+import everlearn
+from everlearn._drift.signature import signatures
+from everlearn._report.model import model_chapter
+from tests.backbones import save_backbone
+from tests.helpers import GENERATIVE, SIDE, bars, chain, content, inverted, small
+from tests.report.pages import body, text_of
+
+CLASSES = (0, 1, 4, 6)
+EXAM = bars(200, CLASSES, seed=9)
+
+
+@pytest.fixture(scope="module", params=["scratch", "backbone"])
+def base(request, tmp_path_factory):
+    if request.param == "scratch":
+        return {}
+    return {"backbone": save_backbone("resnet", tmp_path_factory.mktemp("net")), "image_size": SIDE}
+
+
+@pytest.fixture(scope="module")
+def taught():
+    """Flushed in the middle as well, as by two `learn` commands."""
+    model = small(GENERATIVE, width=0.25, batch_size=32).partial_fit(*bars(960)).flush()
+    return model.partial_fit(*bars(960, (4, 6))).flush()
+
+
+def found_in(saved, model, images):
+    """How many of the images have their pixels, thumbnail or features among the bytes."""
+    block = model._as_block(model._working(images))
+    forms = zip(images, block.images, block.inputs, block.images / np.float32(255), strict=True)
+    return sum(any(form.tobytes() in saved for form in each) for each in forms)
+
+
+def nearly_held(saved, model, image):
+    """The names of the tensors with a row that is close to some description of `image`."""
+    block = model._as_block(model._working(image[None]))
+    fixed = model._memory._statistics.expand(torch.tensor(model._memory._described(block).inputs))
+    forms = [block.images / 255, block.inputs, fixed.numpy(), signatures(block.images).numpy()]
+    return {
+        name.rpartition("/")[2] if "generator" in name else name.split("/")[-2]
+        for name, tensor in load(saved).items()
+        for form in forms
+        if tensor.shape[1:] == (form.size,)
+        and np.isclose(tensor, form.ravel(), atol=1e-4).all(1).any()
+    }
+
+
+def test_no_image_is_in_the_bytes_after_a_flush(base, tmp_path):
+    images, labels = chain(bars(320), bars(320, (4, 6)), bars(70, (2, 3)))
+    stored = small(GENERATIVE, **base, replay="stored").partial_fit(images, labels).flush()
+    assert found_in(content(stored, tmp_path), stored, images) > 64
+
+    model = small(GENERATIVE, **base).partial_fit(images, labels)
+    assert model._tracker.held
+    assert found_in(content(model, tmp_path), model, images) == 64 + 70
+    assert found_in(content(model.flush(), tmp_path), model, images) == 0
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_mean_that_is_one_image_is_forgotten(base, copies, tmp_path):
+    images, labels = bars(256)
+    lone = bars(1, (5,))[0][0]
+    places = slice(100, 100 + 20 * copies, 20)
+    images[places], labels[places] = lone, 5
+    model = small(GENERATIVE, **base).partial_fit(images, labels)
+    holders = {"centres", "statistics", "appearance"}
+    assert nearly_held(content(model, tmp_path), model, lone) == holders
+    assert model.predict(lone[None]) == 5
+
+    assert not nearly_held(content(model.flush(), tmp_path), model, lone)
+    assert model.predict_proba(lone[None])[0, 2] == 0
+    model.partial_fit(*bars(2, (5,), seed=1)).flush()
+    assert model.predict(lone[None]) == 5
+
+
+def test_resuming_after_each_flush_equals_one_run(base, tmp_path):
+    whole, resumed = small(GENERATIVE, **base), small(GENERATIVE, **base)
+    for phase in (bars(1, (5,)), bars(330), bars(330, (4, 6)), bars(330, seed=1)):
+        whole.partial_fit(*phase).flush()
+        resumed.partial_fit(*phase).flush().save(tmp_path / "model")
+        resumed = everlearn.load(tmp_path / "model")
+    assert [event.kind for event in whole.events_] == ["new_context", "return"]
+    assert content(resumed, tmp_path) == content(whole, tmp_path)
+
+
+def test_the_score_test_outlives_a_flush():
+    model = small(GENERATIVE, evidence="score", width=0.25, batch_size=32)
+    model.partial_fit(*bars(1280)).flush().partial_fit(*bars(128, seed=1)).flush()
+    assert not model.events_
+    (event,) = model.partial_fit(*bars(320, (4, 6))).events_
+    assert (event.start, event.causes) == (1408, ("energy",))
+
+
+def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
+    for context, target, label in ((0, taught._numbers[0], 0), (0, taught._numbers[1], 1)):
+        drawn = taught._memory.pictures(context, target, 50)
+        assert (taught.predict(drawn) == label).all()
+        assert len(np.unique(drawn, axis=0)) == 50
+
+
+def test_the_decoder_learns_and_keeps_what_a_mean_cannot_show():
+    """One class has its bar in either of two places, so its mean has half of each."""
+    images, labels = bars(1600, (0, 3))
+    model = small(GENERATIVE, width=0.25, batch_size=16).partial_fit(images, labels * 0)
+    drawn = model.partial_fit(*bars(1600, (4, 6)))._memory.pictures(0, 0, 100)
+    contrast = drawn[:, :3].mean((1, 2, 3)) - drawn[:, 9:].mean((1, 2, 3))
+    assert min(np.mean(contrast > 70), np.mean(contrast < -70)) > 0.25
+
+
+def test_replay_teaches_the_last_expert_the_old_classes(taught):
+    expert, (images, labels) = taught._experts[1], EXAM
+    guesses = expert.network(taught._maps(images[..., None]), expert.masks).argmax(1).numpy()
+    assert np.mean(np.array(list(taught._numbers))[guesses] == labels) > 0.9
+
+
+def test_it_classifies_and_knows_strangers(taught):
+    assert np.mean(taught.predict(EXAM[0]) == EXAM[1]) > 0.98
+    scores = taught.novelty(np.concatenate([EXAM[0], inverted(EXAM)[0]]))
+    assert roc_auc_score(np.arange(400) >= 200, scores) > 0.95
+
+
+def test_confidence_follows_accuracy_without_rows_to_hold_out():
+    images, labels = bars(1280)
+    labels[::4] = 1 - labels[::4]
+    model = small(GENERATIVE, memory_size=0).partial_fit(images, labels)
+    assert model.predict_proba(bars(200, seed=1)[0]).max(1).mean() == pytest.approx(0.75, abs=0.06)
+
+
+def test_the_report_draws_each_context_or_says_why_not(base):
+    model = small(GENERATIVE, **base).partial_fit(*chain(bars(320), bars(320, (4, 6)))).flush()
+    contexts = body(model_chapter("m", model), "Contexts")
+    assert contexts.count("<img") == (0 if base else 24)
+    assert ("no pictures" if base else "memory drew these") in text_of(contexts)
