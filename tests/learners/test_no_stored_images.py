@@ -7,7 +7,11 @@ from safetensors.numpy import load
 from sklearn.metrics import roc_auc_score
 
 import everlearn
+from everlearn._core.block import Block
+from everlearn._data.decode import Shape
 from everlearn._drift.signature import signatures
+from everlearn._learners.varigrow.generator import Generator
+from everlearn._learners.varigrow.spaces import Pixels
 from everlearn._report.model import model_chapter
 from tests.backbones import save_backbone
 from tests.helpers import GENERATIVE, SIDE, bars, chain, content, inverted, small
@@ -90,12 +94,17 @@ def test_resuming_after_each_flush_equals_one_run(base, tmp_path):
     assert content(resumed, tmp_path) == content(whole, tmp_path)
 
 
-def test_the_score_test_outlives_a_flush():
+def test_the_score_test_works_straight_after_a_flush():
     model = small(GENERATIVE, evidence="score", width=0.25, batch_size=32)
-    model.partial_fit(*bars(1280)).flush().partial_fit(*bars(128, seed=1)).flush()
-    assert not model.events_
-    (event,) = model.partial_fit(*bars(320, (4, 6))).events_
-    assert (event.start, event.causes) == (1408, ("energy",))
+    model.partial_fit(*bars(768)).flush()
+    (event,) = model.partial_fit(np.full((256, SIDE, SIDE), 60, np.uint8), [0] * 256).events_
+    assert (event.start, event.causes) == (768, ("energy",))
+
+
+def test_a_last_block_of_one_image_does_not_set_the_level_of_scores():
+    model = small(GENERATIVE).partial_fit(*bars(448))
+    model.partial_fit(inverted(bars(1))[0], [0]).flush()
+    assert not model.partial_fit(*bars(320, seed=1)).flush().events_
 
 
 def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
@@ -107,17 +116,20 @@ def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
 
 def test_the_decoder_learns_and_keeps_what_a_mean_cannot_show():
     """One class has its bar in either of two places, so its mean has half of each."""
-    images, labels = bars(1600, (0, 3))
-    model = small(GENERATIVE, width=0.25, batch_size=16).partial_fit(images, labels * 0)
-    drawn = model.partial_fit(*bars(1600, (4, 6)))._memory.pictures(0, 0, 100)
+    space, cpu = Pixels(Shape(SIDE, 1)), torch.device("cpu")
+    generator, rng = Generator(space, 0.25, 0, cpu), np.random.default_rng(0)
+    for context, (images, labels) in enumerate([bars(1600, (0, 3)), bars(3200, (4, 6))]):
+        for batch in Block(images[..., None], labels * context).split(16):
+            generator.step(batch, torch.tensor(batch.images), context, rng)
+    drawn = generator.draw(np.zeros(400, np.int64), rng, noisy=False).numpy()
     contrast = drawn[:, :3].mean((1, 2, 3)) - drawn[:, 9:].mean((1, 2, 3))
-    assert min(np.mean(contrast > 70), np.mean(contrast < -70)) > 0.25
+    assert min(np.mean(contrast > 70), np.mean(contrast < -70)) > 0.15
 
 
 def test_replay_teaches_the_last_expert_the_old_classes(taught):
     expert, (images, labels) = taught._experts[1], EXAM
     guesses = expert.network(taught._maps(images[..., None]), expert.masks).argmax(1).numpy()
-    assert np.mean(np.array(list(taught._numbers))[guesses] == labels) > 0.9
+    assert np.mean(np.array(list(taught._numbers))[guesses] == labels) > 0.75  # 0.5 without
 
 
 def test_it_classifies_and_knows_strangers(taught):

@@ -21,6 +21,7 @@ _THRESHOLD_DEVIATIONS = 3
 _SETTLING_IMAGES = 192
 _SETTLING_LABELS = 32
 _SETTLING_SCORES = 2
+_FEWEST_TO_PIN = 32
 
 
 class Finding(NamedTuple):
@@ -89,10 +90,14 @@ class Profile:
         self._appearance.update(reading.signatures, reading.targets)
 
     def pin_scores(self, usual: Tensor) -> None:
-        """Move the level, which trails a learning model, to where the present weights put it."""
-        level = Level(self._scores.horizon, self._scores.least_spread)
-        level.update_from(usual)
-        self._scores = replace(level, updates=self._scores.updates)
+        """Move the level, which trails a learning model, to where the present weights put it.
+
+        Too few scores cannot place it; then it raises no alarm until it has seen another block.
+        """
+        if len(usual) < _FEWEST_TO_PIN:
+            self._scores.updates = min(self._scores.updates, _SETTLING_SCORES - 1)
+        else:
+            self._scores = replace(self._level_of(usual), updates=self._scores.updates)
 
     def restart_scores(self, usual: Tensor | None) -> None:
         """One block stands for the level from now on, so the threshold allows for its error.
@@ -100,8 +105,7 @@ class Profile:
         Without `usual`, it is the block that was last pinned.
         """
         if usual is not None:
-            self.pin_scores(usual)
-        self._scores.updates = 1
+            self._scores = self._level_of(usual)
         self._history[SCORE] = Level(self._history[SCORE].horizon)
         self._history[SCORE].update(2 * _LEAST_EFFECT[SCORE])
 
@@ -126,6 +130,11 @@ class Profile:
         if self._scores.updates:
             surprise += self._scores.standardise(scores).clamp(min=0)
         return surprise.float()
+
+    def _level_of(self, scores: Tensor) -> Level:
+        level = Level(self._scores.horizon, self._scores.least_spread)
+        level.update_from(scores)
+        return level
 
     def _sided(self, shift: float) -> float:
         return abs(shift) if self._two_sided else shift

@@ -44,6 +44,20 @@ class _Moments(NamedTuple):
         scatter = torch.addmm(self.scatter, gaps.T, rows - means[targets], alpha=sign)
         return _Moments(counts, means, scatter)
 
+    def anchored(self, rows: Tensor, targets: Tensor) -> "_Moments":
+        """The same moments, with the mean of each empty class moved to its first row.
+
+        From a mean of 0, the scatter of identical rows is all rounding error, and can be negative.
+        """
+        classes, firsts = map(torch.from_numpy, np.unique(targets.numpy(), return_index=True))
+        extra = len(torch.bincount(targets, minlength=len(self.counts))) - len(self.counts)
+        counts = functional.pad(self.counts, (0, extra))
+        means = functional.pad(self.means, (0, 0, 0, extra))
+        empty = counts[classes] == 0
+        return _Moments(
+            counts, means.index_put((classes[empty],), rows[firsts[empty]]), self.scatter
+        )
+
     def discriminant(self, columns: int) -> Discriminant:
         """One that gives no weight beyond the first `columns`."""
         shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
@@ -57,7 +71,11 @@ class _Moments(NamedTuple):
 
 
 class ClassStatistics:
-    def __init__(self, width: int, rng: np.random.Generator, *, widen: bool = True) -> None:
+    def __init__(
+        self, width: int, rng: np.random.Generator, *, widen: bool = True, copies: bool = False
+    ) -> None:
+        """`widen` adds the random units. `copies` says that the caller lets repeated rows in."""
+        self._copies = copies
         units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width)) if widen else 0
         self.choices = sorted({width, width + units})
         """The numbers of columns that a discriminant may read."""
@@ -105,7 +123,9 @@ class ClassStatistics:
 
     def _including(self, block: Block) -> _Moments:
         features, targets = _tensors(block)
-        return self._moments.including(self.expand(features), targets)
+        rows = self.expand(features)
+        moments = self._moments.anchored(rows, targets) if self._copies else self._moments
+        return moments.including(rows, targets)
 
     def state(self) -> State:
         # NumPy does not promise the same random numbers from version to version.

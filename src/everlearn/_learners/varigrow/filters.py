@@ -27,10 +27,11 @@ class Filters:
     def __call__(self, images: Tensor) -> Tensor:
         """(N, width) from bytes, (N, H, W, C)."""
         pixels = to_unit(thumbnails(images)) - 0.5
-        maps = functional.conv2d(pixels, self._kernels, padding=_KERNEL // 2).relu()
+        maps = functional.conv2d(pixels, self._kernels, padding=_KERNEL // 2).relu_()
         cell = -(-maps.shape[2] // _CELLS)
-        spare = cell * _CELLS - maps.shape[2]
-        pooled = functional.avg_pool2d(functional.pad(maps, (0, spare, 0, spare)), cell)
+        if spare := cell * _CELLS - maps.shape[2]:
+            maps = functional.pad(maps, (0, spare, 0, spare))
+        pooled = functional.avg_pool2d(maps, cell)
         return (pooled.flatten(1) + 1e-3).sqrt()  # the roots are closer to Gaussian
 
     def state(self) -> State:

@@ -42,7 +42,7 @@ class GenerativeMemory:
         rng = generator(settings.seed, "units")
         self._filters = None if features else Filters(shape.channels, settings.width, rng)
         width = self._filters.width if self._filters else features
-        self._statistics = ClassStatistics(width, rng, widen=not self._filters)
+        self._statistics = ClassStatistics(width, rng, widen=not self._filters, copies=True)
         self._checks = SpotChecks(self._statistics)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
