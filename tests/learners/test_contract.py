@@ -44,20 +44,23 @@ def reference(method, count=None):
         return Run(saved, given, model.flush().events_, content(model, Path(folder)))
 
 
-@pytest.fixture(scope="module")
-def resumed(tmp_path_factory):
+def finished_elsewhere(methods, folder):
     """A folder of models, each begun here and finished by one other process."""
-    folder = tmp_path_factory.mktemp("resumed")
-    for method in METHODS:
+    for method in methods:
         trained(method, 500).save(folder / method)
     np.savez(folder / "rest.npz", images=IMAGES[500:], labels=LABELS[500:])
     script = (
         "import everlearn, numpy\n"
-        f"for name in {METHODS}:\n"
+        f"for name in {methods}:\n"
         "    everlearn.load(name).partial_fit(**numpy.load('rest.npz')).save(name)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
     return folder
+
+
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    return finished_elsewhere(METHODS, tmp_path_factory.mktemp("resumed"))
 
 
 def test_the_same_seed_repeats_and_another_differs(method, tmp_path):
@@ -219,6 +222,8 @@ def test_an_untrained_model_says_so(method):
 
 
 def test_divergence_is_reported_and_never_saved(method, tmp_path):
+    if method == "slda":
+        pytest.skip("it keeps running means, and has no rate at which it could diverge")
     model = small(method, learning_rate=1e6)
     with pytest.raises(everlearn.DivergenceError, match="learning_rate"):
         model.partial_fit(IMAGES, LABELS)
@@ -243,7 +248,9 @@ def test_bad_settings_are_named(method, settings, message):
 
 
 def test_the_paper_preset_runs(method):
+    brief = {name: 1 for name in small(method).settings if name.endswith("epochs")}
     if method == GENERATIVE:
-        pytest.skip("neither source has this variant, so it has no preset of its own")
-    model = everlearn.create(method, preset="paper", device="cpu").partial_fit(*bars(4)).flush()
+        method, brief = "varigrow", {"replay": "generative", "memory_size": 8}
+    model = everlearn.create(method, preset="paper", device="cpu", **brief)
+    model.partial_fit(*bars(4)).flush()
     assert np.isfinite(answers(model, PROBE[:2])).all()

@@ -18,12 +18,12 @@ from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.generative_memory import GenerativeMemory
 from everlearn._learners.varigrow.memory import Memory, Panel
 from everlearn._learners.varigrow.mixture import free_energy, log_mixing, mix
-from everlearn._learners.varigrow.pretrained import Pretrained, reopen_backbone
+from everlearn._learners.varigrow.pretrained import Pretrained
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.stored_memory import StoredMemory
 from everlearn._learners.varigrow.trainer import Trainer
 from everlearn._nn.architectures import BackboneName, architecture, on_features
-from everlearn._nn.backbone import Backbone
+from everlearn._nn.backbone import Backbone, reopen_backbone
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_maps
