@@ -92,8 +92,11 @@ class ClassStatistics:
     def add(self, block: Block) -> None:
         self._moments = self._including(block)
 
-    def knows(self, targets: Indices) -> NDArray[np.bool_]:
-        return np.isin(targets, np.flatnonzero(self._moments.counts.numpy()))
+    def knows_well(self, targets: Indices) -> NDArray[np.bool_]:
+        """False for a class with under half the rows of a typical one, as when it is new."""
+        counts = self._moments.counts.numpy()
+        least = np.median(counts[counts > 0]) / 2 if counts.any() else 1
+        return np.isin(targets, np.flatnonzero(counts >= least))
 
     def keep_only(self, targets: Indices) -> None:
         """Forget the mean of every other class."""

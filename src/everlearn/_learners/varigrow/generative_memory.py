@@ -18,7 +18,7 @@ from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.spaces import FeatureRows, Pixels
 from everlearn._learners.varigrow.spot_checks import SpotChecks
 
-_EXPERTS_SAY = 0.05  # their head has seen only drawn rows; more costs accuracy
+_EXPERTS_SAY = 0.1  # their head has seen only drawn rows; more costs accuracy
 _DRAWN_AT_ONCE = 256
 
 
@@ -76,19 +76,25 @@ class GenerativeMemory:
     ) -> Discriminant | None:
         """None when `memory_size` draws leave out a class that `head` knows."""
         rng, wanted = generator(self._settings.seed, "head"), self._settings.memory_size
-        features, targets = [panel.features(unlearned.inputs)], [unlearned.targets]
-        for start in range(0, wanted, _DRAWN_AT_ONCE):
-            inputs, drawn = self.draw(min(wanted - start, _DRAWN_AT_ONCE), rng)
-            features.append(panel.features(inputs.numpy(force=True)))
-            targets.append(drawn)
-        answers = torch.from_numpy(np.concatenate(targets))
-        if len(answers.unique()) < head.bias.isfinite().sum() or not wanted:
+        sizes = [min(wanted - start, _DRAWN_AT_ONCE) for start in range(0, wanted, _DRAWN_AT_ONCE)]
+        drawn = [self.draw(size, rng) for size in sizes]
+        inputs = np.concatenate([*(rows.numpy(force=True) for rows, _ in drawn), unlearned.inputs])
+        targets = torch.from_numpy(np.concatenate([*(own for _, own in drawn), unlearned.targets]))
+        known = head.bias.isfinite()
+        if len(targets.unique()) < known.sum() or not wanted:
             return None
-        return fit_discriminant(panel.finite(torch.cat(features)), answers, len(head.bias))
+        features = panel.finite(panel.features(inputs))
+        on_experts = fit_discriminant(features, targets, len(known))
+        # Draws are so easy that they make it overconfident, so it takes the scale of `head`.
+        some = slice(_DRAWN_AT_ONCE)
+        usual = _contrast(head.logits(self._fixed(torch.from_numpy(inputs[some])))[:, known])
+        return on_experts.scaled(usual / _contrast(on_experts.logits(features[some])[:, known]))
 
     def columns(self, inputs: Tensor, of_experts: Tensor) -> Tensor:
-        fixed = self._filters(inputs) if self._filters else inputs
-        return torch.cat([self._statistics.expand(fixed), of_experts], dim=1)
+        return torch.cat([self._fixed(inputs), of_experts], dim=1)
+
+    def _fixed(self, inputs: Tensor) -> Tensor:
+        return self._statistics.expand(self._filters(inputs) if self._filters else inputs)
 
     def _described(self, block: Block) -> Block:
         """With the features that the statistics are of."""
@@ -119,3 +125,7 @@ class GenerativeMemory:
             "checks": self._checks,
             **({"filters": self._filters} if self._filters else {}),
         }
+
+
+def _contrast(logits: Tensor) -> float:
+    return float(logits.std(1, correction=0).mean()) + 1e-12

@@ -26,7 +26,7 @@ class SpotChecks:
 
     def check(self, batch: Block) -> None:
         """Call it before `batch` is added to the statistics."""
-        statistics, known = self._statistics, batch[self._statistics.knows(batch.targets)]
+        statistics, known = self._statistics, batch[self._statistics.knows_well(batch.targets)]
         if self._seen >= self._due and len(known):
             rows = statistics.expand(torch.tensor(known.inputs, device="cpu"))
             answers = torch.tensor(known.targets, device="cpu")
@@ -50,6 +50,6 @@ class SpotChecks:
 
 
 def _losses(logits: Tensor, answers: Tensor) -> Tensor:
-    """Brier's score. It is bounded, so the misses of a class that has just arrived do not rule."""
+    """Brier's score. It is bounded, so a few wild misses among so few rows do not rule."""
     probabilities = (logits * _SHARPNESSES[:, None, None]).softmax(2)
     return (probabilities - functional.one_hot(answers, logits.shape[1])).square().sum((1, 2))
