@@ -99,7 +99,7 @@ def _roughened(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     noise = upload(rng.standard_normal(pixels.shape, np.float32), pixels.device)
     pixels = pixels + _MOST_GRAIN * grain * noise * (pixels * (1 - pixels)).clamp(min=0).sqrt()
     blurred = functional.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False)
-    return (pixels + _MOST_SHARPENING * sharpening * (pixels - blurred)).clamp(0, 1)
+    return torch.lerp(pixels, blurred, -_MOST_SHARPENING * sharpening).clamp(0, 1)
 
 
 def _resized(pixels: Tensor, side: int) -> Tensor:
