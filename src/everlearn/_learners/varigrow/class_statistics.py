@@ -58,7 +58,7 @@ class _Moments(NamedTuple):
             counts, means.index_put((classes[empty],), rows[firsts[empty]]), self.scatter
         )
 
-    def discriminant(self, columns: int) -> Discriminant:
+    def discriminant(self, columns: int, shrinkage: float | None = None) -> Discriminant:
         """One that gives no weight beyond the first `columns`."""
         shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
         centre, covariance = shares @ means, self.scatter[:columns, :columns] / self.counts.sum()
@@ -66,7 +66,7 @@ class _Moments(NamedTuple):
         spread = (covariance.diagonal() + between).clamp(min=0).sqrt()
         spread = spread + 0.1 * spread.mean() + 1e-6
         covariance /= spread.outer(spread)
-        head = solve((means - centre) / spread, covariance, self.counts, centre, spread)
+        head = solve((means - centre) / spread, covariance, self.counts, centre, spread, shrinkage)
         return head.padded(len(self.scatter) - columns)
 
 
@@ -104,9 +104,9 @@ class ClassStatistics:
         kept = torch.from_numpy(np.isin(np.arange(len(counts)), targets))
         self._moments = _Moments(counts * kept, means.where(kept[:, None], 0), scatter)
 
-    def discriminant(self, columns: int, unlearned: Block) -> Discriminant:
+    def discriminant(self, columns: int, unlearned: Block, shrinkage: float | None) -> Discriminant:
         """As it comes, so far too sure of itself."""
-        return self._including(unlearned).discriminant(columns)
+        return self._including(unlearned).discriminant(columns, shrinkage)
 
     def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
         """The rows of `memory` must all have been added: some are taken out again, to tune on."""

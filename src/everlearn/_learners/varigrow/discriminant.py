@@ -57,10 +57,16 @@ def _fit(features: Tensor, targets: Tensor, classes: int) -> Discriminant:
 
 
 def solve(
-    means: Tensor, covariance: Tensor, counts: Tensor, centre: Tensor, spread: Tensor
+    means: Tensor,
+    covariance: Tensor,
+    counts: Tensor,
+    centre: Tensor,
+    spread: Tensor,
+    shrinkage: float | None = None,
 ) -> Discriminant:
     """From the moments of (features - centre) / spread. Shrinks `covariance` in place."""
-    covariance.diagonal().add_(_SHRINKAGE * (len(covariance) / int(counts.sum())) ** 0.5 + 1e-3)
+    usual = _SHRINKAGE * (len(covariance) / int(counts.sum())) ** 0.5 + 1e-3
+    covariance.diagonal().add_(shrinkage or usual)
     weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance))
     bias = -0.5 * (means.T * weight).sum(0) - (centre / spread) @ weight
     return Discriminant(weight / spread[:, None], bias.masked_fill(counts == 0, -torch.inf))

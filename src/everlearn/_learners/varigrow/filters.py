@@ -8,9 +8,9 @@ from torch.nn import functional
 from everlearn._core.block import State
 from everlearn._nn.pixels import thumbnails, to_unit
 
-_FILTERS, _MOST_FILTERS = 64, 128
-_KERNEL = 5
-_CELLS = 4
+_FILTERS, _MOST_FILTERS = 24, 40
+_KERNEL = 3
+_CELLS = 7
 
 
 class Filters:

@@ -19,6 +19,7 @@ from everlearn._learners.varigrow.spaces import FeatureRows, Pixels
 from everlearn._learners.varigrow.spot_checks import SpotChecks
 
 _EXPERTS_SAY = 0.1  # their head has seen only drawn rows; more costs accuracy
+_FILTER_SHRINKAGE = 0.01  # neighbouring filters are so alike that the usual one hides much
 _DRAWN_AT_ONCE = 256
 
 
@@ -43,7 +44,7 @@ class GenerativeMemory:
         self._filters = None if features else Filters(shape.channels, settings.width, rng)
         width = self._filters.width if self._filters else features
         self._statistics = ClassStatistics(width, rng, widen=not self._filters, copies=True)
-        self._checks = SpotChecks(self._statistics)
+        self._checks = SpotChecks(self._statistics, _FILTER_SHRINKAGE if self._filters else None)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
         groups = self._generator.groups.pick(count, rng)

@@ -19,8 +19,8 @@ _HALF_LIFE = 256  # rows checked
 class SpotChecks:
     """The recent loss on unseen rows, for each choice of columns and each sharpness."""
 
-    def __init__(self, statistics: ClassStatistics) -> None:
-        self._statistics = statistics
+    def __init__(self, statistics: ClassStatistics, shrinkage: float | None) -> None:
+        self._statistics, self._shrinkage = statistics, shrinkage
         self._losses = _SHARPNESSES.new_zeros(len(statistics.choices), len(_SHARPNESSES))
         self._seen = self._due = 0
 
@@ -30,7 +30,7 @@ class SpotChecks:
         if self._seen >= self._due and len(known):
             rows = statistics.expand(torch.tensor(known.inputs, device="cpu"))
             answers = torch.tensor(known.targets, device="cpu")
-            heads = [statistics.discriminant(columns, batch[:0]) for columns in statistics.choices]
+            heads = [self._head(columns, batch[:0]) for columns in statistics.choices]
             losses = torch.stack([_losses(head.logits(rows), answers) for head in heads])
             self._losses = self._losses * 0.5 ** (len(known) / _HALF_LIFE) + losses
             self._due = self._seen + min(self._seen // 4, _LONGEST_GAP)
@@ -38,8 +38,11 @@ class SpotChecks:
 
     def best(self, unlearned: Block) -> Discriminant:
         choice, sharpness = divmod(int(self._losses.argmin()), len(_SHARPNESSES))
-        head = self._statistics.discriminant(self._statistics.choices[choice], unlearned)
+        head = self._head(self._statistics.choices[choice], unlearned)
         return head.scaled(float(_SHARPNESSES[sharpness]))
+
+    def _head(self, columns: int, unlearned: Block) -> Discriminant:
+        return self._statistics.discriminant(columns, unlearned, self._shrinkage)
 
     def state(self) -> State:
         return {"losses": self._losses, "seen": self._seen, "due": self._due}
