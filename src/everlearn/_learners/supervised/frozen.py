@@ -10,6 +10,7 @@ from everlearn._core.settings import Settings
 from everlearn._data.decode import Shape
 from everlearn._learners.classifier import Classifier
 from everlearn._nn.backbone import BUILT_IN, Backbone, reopen_backbone, settle_backbone
+from everlearn._nn.team import ALONE, Team
 
 
 class BackboneSettings(Settings):
@@ -30,7 +31,7 @@ BackboneSettingsT = TypeVar("BackboneSettingsT", bound=BackboneSettings)
 class OnBackbone(Classifier[BackboneSettingsT]):
     _backbone: Backbone | None = None
 
-    def _as_block(self, images: Images) -> Block:
+    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
         if not self._settings.pretrained:
             return super()._as_block(images)
         if not self._backbone:
