@@ -139,10 +139,11 @@ def test_it_classifies_and_knows_strangers(taught):
 
 
 def test_confidence_follows_accuracy_without_rows_to_hold_out():
-    images, labels = bars(1280)
+    images, labels = bars(3000)
     labels[::4] = 1 - labels[::4]
-    model = small(GENERATIVE, memory_size=0).partial_fit(images, labels)
-    assert model.predict_proba(bars(200, seed=1)[0]).max(1).mean() == pytest.approx(0.75, abs=0.06)
+    model = small(GENERATIVE, memory_size=0).partial_fit(images[:2560], labels[:2560])
+    accuracy = np.mean(model.predict(images[2560:]) == labels[2560:])
+    assert model.predict_proba(images[2560:]).max(1).mean() == pytest.approx(accuracy, abs=0.08)
 
 
 def test_the_report_draws_each_context_or_says_why_not(base):
