@@ -15,9 +15,10 @@ import torch
 from PIL import Image
 
 import everlearn
-from tests.helpers import SIDE, answers, bars, content, small, there_and_back
+from tests.helpers import GENERATIVE, SIDE, answers, bars, content, small, there_and_back
 
-pytestmark = pytest.mark.parametrize("method", everlearn.methods())
+METHODS = [*everlearn.methods(), GENERATIVE]
+pytestmark = pytest.mark.parametrize("method", METHODS)
 
 IMAGES, LABELS = there_and_back()
 PROBE = IMAGES[::50]
@@ -43,20 +44,23 @@ def reference(method, count=None):
         return Run(saved, given, model.flush().events_, content(model, Path(folder)))
 
 
-@pytest.fixture(scope="module")
-def resumed(tmp_path_factory):
+def finished_elsewhere(methods, folder):
     """A folder of models, each begun here and finished by one other process."""
-    folder = tmp_path_factory.mktemp("resumed")
-    for method in everlearn.methods():
+    for method in methods:
         trained(method, 500).save(folder / method)
     np.savez(folder / "rest.npz", images=IMAGES[500:], labels=LABELS[500:])
     script = (
         "import everlearn, numpy\n"
-        "for name in everlearn.methods():\n"
+        f"for name in {methods}:\n"
         "    everlearn.load(name).partial_fit(**numpy.load('rest.npz')).save(name)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
     return folder
+
+
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    return finished_elsewhere(METHODS, tmp_path_factory.mktemp("resumed"))
 
 
 def test_the_same_seed_repeats_and_another_differs(method, tmp_path):
@@ -245,6 +249,8 @@ def test_bad_settings_are_named(method, settings, message):
 
 def test_the_paper_preset_runs(method):
     brief = {name: 1 for name in small(method).settings if name.endswith("epochs")}
+    if method == GENERATIVE:
+        method, brief = "varigrow", {"replay": "generative", "memory_size": 8}
     model = everlearn.create(method, preset="paper", device="cpu", **brief)
     model.partial_fit(*bars(4)).flush()
     assert np.isfinite(answers(model, PROBE[:2])).all()

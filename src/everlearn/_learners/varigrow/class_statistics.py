@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from everlearn._core.block import Block, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._learners.varigrow.discriminant import (
     Discriminant,
     calibrate,
@@ -43,7 +44,21 @@ class _Moments(NamedTuple):
         scatter = torch.addmm(self.scatter, gaps.T, rows - means[targets], alpha=sign)
         return _Moments(counts, means, scatter)
 
-    def discriminant(self, columns: int) -> Discriminant:
+    def anchored(self, rows: Tensor, targets: Tensor) -> "_Moments":
+        """The same moments, with the mean of each empty class moved to its first row.
+
+        From a mean of 0, the scatter of identical rows is all rounding error, and can be negative.
+        """
+        classes, firsts = map(torch.from_numpy, np.unique(targets.numpy(), return_index=True))
+        extra = len(torch.bincount(targets, minlength=len(self.counts))) - len(self.counts)
+        counts = functional.pad(self.counts, (0, extra))
+        means = functional.pad(self.means, (0, 0, 0, extra))
+        empty = counts[classes] == 0
+        return _Moments(
+            counts, means.index_put((classes[empty],), rows[firsts[empty]]), self.scatter
+        )
+
+    def discriminant(self, columns: int, shrinkage: float | None = None) -> Discriminant:
         """One that gives no weight beyond the first `columns`."""
         shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
         centre, covariance = shares @ means, self.scatter[:columns, :columns] / self.counts.sum()
@@ -51,13 +66,19 @@ class _Moments(NamedTuple):
         spread = (covariance.diagonal() + between).clamp(min=0).sqrt()
         spread = spread + 0.1 * spread.mean() + 1e-6
         covariance /= spread.outer(spread)
-        head = solve((means - centre) / spread, covariance, self.counts, centre, spread)
+        head = solve((means - centre) / spread, covariance, self.counts, centre, spread, shrinkage)
         return head.padded(len(self.scatter) - columns)
 
 
 class ClassStatistics:
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width))
+    def __init__(
+        self, width: int, rng: np.random.Generator, *, widen: bool = True, copies: bool = False
+    ) -> None:
+        """`widen` adds the random units. `copies` says that the caller lets repeated rows in."""
+        self._copies = copies
+        units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width)) if widen else 0
+        self.choices = sorted({width, width + units})
+        """The numbers of columns that a discriminant may read."""
         self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
         scatter = self._units.new_zeros(width + units, width + units)
         self._moments = _Moments(scatter[0, :0].long(), scatter[:0], scatter)
@@ -69,13 +90,28 @@ class ClassStatistics:
         return torch.cat([features, (features @ self._units).relu()], dim=1)
 
     def add(self, block: Block) -> None:
-        features, targets = _tensors(block)
-        self._moments = self._moments.including(self.expand(features), targets)
+        self._moments = self._including(block)
+
+    def knows_well(self, targets: Indices) -> NDArray[np.bool_]:
+        """False for a class with under half the rows of a typical one, as when it is new."""
+        counts = self._moments.counts.numpy()
+        least = np.median(counts[counts > 0]) / 2 if counts.any() else 1
+        return np.isin(targets, np.flatnonzero(counts >= least))
+
+    def keep_only(self, targets: Indices) -> None:
+        """Forget the mean of every other class."""
+        counts, means, scatter = self._moments
+        kept = torch.from_numpy(np.isin(np.arange(len(counts)), targets))
+        self._moments = _Moments(counts * kept, means.where(kept[:, None], 0), scatter)
+
+    def discriminant(self, columns: int, unlearned: Block, shrinkage: float | None) -> Discriminant:
+        """As it comes, so far too sure of itself."""
+        return self._including(unlearned).discriminant(columns, shrinkage)
 
     def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
         """The rows of `memory` must all have been added: some are taken out again, to tune on."""
         features, targets = _tensors(unlearned)
-        moments = self._moments.including(self.expand(features), targets)
+        moments = self._including(unlearned)
         features = torch.cat([memory.inputs.cpu(), features])
         targets = torch.cat([torch.from_numpy(memory.targets), targets])
         held_out = rows_to_hold_out(targets)
@@ -83,10 +119,16 @@ class ClassStatistics:
         blind = moments.including(rows, answers, sign=-1)
         trials = {
             columns: calibrate(blind.discriminant(columns).logits(rows), answers)
-            for columns in sorted({features.shape[1], rows.shape[1]})
+            for columns in self.choices
         }
         best = min(trials, key=lambda columns: trials[columns].loss)
         return moments.discriminant(best).scaled(trials[best].sharpness)
+
+    def _including(self, block: Block) -> _Moments:
+        features, targets = _tensors(block)
+        rows = self.expand(features)
+        moments = self._moments.anchored(rows, targets) if self._copies else self._moments
+        return moments.including(rows, targets)
 
     def state(self) -> State:
         # NumPy does not promise the same random numbers from version to version.
