@@ -18,6 +18,7 @@ from everlearn._nn.som import neighbourhood_width
 from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
+_HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
@@ -123,7 +124,8 @@ class CUDOS(Generative[CudosSettings]):
         team, age = self._team, self._steps - self._context_step
         pixels = self._pixels(batch.images[team.share(len(batch))])
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
-        moment = Moment(context, age < settings.spike_warmup, maturity)
+        warmup = settings.spike_warmup
+        moment = Moment(context, age < warmup, age < _HEAD_START * warmup, maturity)
         outcome = evaluate(model, self._snapshot, pixels, moment, settings, team.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
         if moment.warming_up:

@@ -38,6 +38,8 @@ class Moment(NamedTuple):
     context: int
     warming_up: bool
     """Whether the context is so young that its spikes are still held open."""
+    just_begun: bool
+    """Whether it is younger still, so that one free dimension has a head start."""
     maturity: float
     """Rises from 0 to 1 over the model's first warm-up."""
 
@@ -57,7 +59,7 @@ def evaluate(
     rng: np.random.Generator,
 ) -> Outcome:
     """New, replayed and combined samples share one pass through each network."""
-    context, warming_up, maturity = moment
+    context, warming_up, just_begun, maturity = moment
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
     replay = _replay(snapshot, extra, rng) if snapshot and settings.replay_weight else None
     shown = torch.cat([pixels, replay.pixels]) if replay else pixels
@@ -66,13 +68,14 @@ def evaluate(
     draw = model.draw(posterior, rng)
 
     losses, code = prior_terms(model, posterior, draw, settings), draw.code
-    if settings.independence:
+    # It would keep a second dimension from waking for a new factor that needs two.
+    if settings.independence and not (context and warming_up):
         weight = settings.independence * maturity
         losses["dependence"] = weight * separation.dependence(posterior, draw)
     if snapshot:
         used = snapshot.active().amax(0)
         past = used * is_active(posterior.spike)
-        if settings.head_start and warming_up:
+        if settings.head_start and just_begun:
             code = code * separation.with_one_more(used)
         if settings.anchor_weight:
             misfit = separation.anchor(snapshot.networks, draw, past, pixels)
