@@ -19,9 +19,10 @@ _SAMPLED = 9
 
 def advise(model: Learner[Any], job: Job) -> None:
     """Once `job` is learned."""
-    if model.n_seen_ < _LITTLE_TRAINING:
+    pretrained = getattr(model._settings, "pretrained", False)
+    if model.n_seen_ < _LITTLE_TRAINING and not pretrained:
         terminal.note("That is little training for a network; more --epochs will help.")
-    from_scratch = isinstance(model, VariGrow) and not model._settings.pretrained
+    from_scratch = isinstance(model, VariGrow) and not pretrained
     without_repeats = model.n_seen_ - len(job) + len(job.rows)
     if from_scratch and without_repeats < _FEW_IMAGES and _mostly_large(job):
         terminal.note(
