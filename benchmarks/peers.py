@@ -8,6 +8,7 @@ import argparse
 import json
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,12 @@ AVALANCHE_GRID = [(32, 0.03), (32, 0.1), (32, 0.3), (10, 0.03), (10, 0.1)]
 AVALANCHE_BATCH, AVALANCHE_RATE = 32, 0.1
 AUGMENTED = {"shift": 0.125, "flip": True}
 OURS = {
-    "varigrow, fast": ("varigrow", {"width": 0.5, "replay_ratio": 0, "batch_size": 64}),
-    "varigrow, default": ("varigrow", {}),
-    "varigrow, one expert": ("varigrow", {"max_contexts": 1}),
-    # Avalanche averages ER-ACE's two losses and we add them, so half its rate is the same step.
-    "er-ace": (
-        "er-ace",
-        {"batch_size": AVALANCHE_BATCH, "learning_rate": AVALANCHE_RATE / 2, **AUGMENTED},
-    ),
+    "varigrow, fast": {"width": 0.5, "replay_ratio": 0, "sparsity": 0},
+    "varigrow, default": {},
 }
+# Avalanche averages ER-ACE's two losses and we add them, so half its rate is the same step.
+ER_ACE = {"batch_size": AVALANCHE_BATCH, "learning_rate": AVALANCHE_RATE / 2, **AUGMENTED}
+ER_ACE_STEPS = 3
 
 
 def run_avalanche(python: str, batch: int, rate: float, *, validation: bool) -> dict[str, Any]:
@@ -51,14 +49,20 @@ def run_avalanche(python: str, batch: int, rate: float, *, validation: bool) -> 
     return json.loads(output.splitlines()[-1])
 
 
-def run_ours(method: str, settings: dict[str, Any]) -> dict[str, Any]:
+def run_varigrow(settings: dict[str, Any]) -> dict[str, Any]:
     phases, exam = split_cifar100()
-    model = everlearn.create(method, device="cpu", **settings)
+    model = everlearn.VariGrow(device="cpu", **settings)
     times = [seconds(lambda p=phase: model.partial_fit(p.images, p.labels)) for phase in phases]
     # The first answer fits VariGrow's joint head, which is training too.
     times[-1] += seconds(lambda: model.flush().predict(exam.images[:1]))
     figures = {"accuracy": accuracy(model, exam), "contexts": model.n_contexts_}
     return {**figures, "step_seconds": times, "settings": settings}
+
+
+def time_er_ace() -> dict[str, Any]:
+    model, phases = everlearn.create("er-ace", device="cpu", **ER_ACE), split_cifar100()[0]
+    fits = [partial(model.partial_fit, p.images, p.labels) for p in phases[:ER_ACE_STEPS]]
+    return {"step_seconds": [seconds(fit) for fit in fits], "settings": ER_ACE}
 
 
 def tune(python: str) -> None:
@@ -72,14 +76,16 @@ def compare(python: str) -> None:
     if "avalanche" not in recorded("peers"):
         result = run_avalanche(python, AVALANCHE_BATCH, AVALANCHE_RATE, validation=False)
         record("peers", "avalanche", result)
-    for name, (method, settings) in OURS.items():
+    if "er-ace" not in recorded("peers"):
+        record("peers", "er-ace", time_er_ace())
+    for name, settings in OURS.items():
         if name not in recorded("peers"):
-            record("peers", name, run_ours(method, settings))
+            record("peers", name, run_varigrow(settings))
     runs = recorded("peers")
     theirs = runs["avalanche"]["step_seconds"]
     ratios = {name: sum(theirs) / sum(runs[name]["step_seconds"]) for name in OURS}
     # Avalanche does not replay in the first step, so only the others have the same batches.
-    ratios["er-ace"] = sum(theirs[1:]) / sum(runs["er-ace"]["step_seconds"][1:])
+    ratios["er-ace"] = sum(theirs[1:ER_ACE_STEPS]) / sum(runs["er-ace"]["step_seconds"][1:])
     record("peers", "avalanche's time over ours", ratios)
 
 
