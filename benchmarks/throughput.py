@@ -20,7 +20,7 @@ from everlearn._learners.cudos import objective
 from everlearn._learners.cudos.model import Model
 from everlearn._streams.splits import floor_split
 
-ROUNDS = 9
+ROUNDS = 21
 MATRIX_SIDES = (1024, 2048)
 
 
