@@ -39,7 +39,7 @@ SMALL[GENERATIVE] = {"replay": "generative", "width": 0.125, "memory_size": 64, 
 
 def small(method, **settings):
     settings = {"device": "cpu", **SMALL.get(method, {}), **settings}
-    return everlearn.create("varigrow" if method == GENERATIVE else method, **settings)
+    return everlearn.create(method.removesuffix("+generative"), **settings)
 
 
 def bars(count, classes=(0, 1), seed=0, side=SIDE):
