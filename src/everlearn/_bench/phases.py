@@ -9,8 +9,9 @@ import numpy as np
 
 from everlearn._bench.recipe import Phase, Stream
 from everlearn._data.dataset import Dataset
+from everlearn._data.images import at_size
 from everlearn._streams.classes import class_order, class_phases, load_classes
-from everlearn._streams.phases import PhaseData, at_size, load_phase
+from everlearn._streams.phases import PhaseData, load_phase
 from everlearn._streams.schedule import Schedule, schedule
 from everlearn._streams.shifts import SHIFTS
 

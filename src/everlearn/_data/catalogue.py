@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from everlearn._core.block import Images, Indices
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
-from everlearn._data.images import as_pictures, to_working_size, working_shape
+from everlearn._data.images import at_size, to_working_size
 from everlearn._data.limits import check_unpacked_size
 
 
@@ -39,8 +39,7 @@ def catalogue_of(data: Dataset) -> Catalogue:
     """Files are decoded, and arrays resized, only for the rows that are taken."""
 
     def read(rows: Indices, size: int) -> Images:
-        pictures = as_pictures(data.select(rows).images)
-        return to_working_size(pictures, working_shape(pictures, size, None))
+        return at_size(data.select(rows).images, size)
 
     return Catalogue(
         length=len(data),

@@ -176,3 +176,8 @@ def _check_unit_range(array: NDArray[Any]) -> None:
             f"float images must lie in 0..1, but these span {low:g}..{high:g}; "
             "rescale them, or pass uint8"
         )
+
+
+def at_size(images: ImagesLike, size: int, channels: int | None = None) -> Images:
+    pictures = as_pictures(images)
+    return to_working_size(pictures, working_shape(pictures, size, channels))

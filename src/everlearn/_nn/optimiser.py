@@ -13,6 +13,9 @@ from torch.optim.adam import adam
 
 from everlearn._core.block import State
 
+KERNEL_RATE_FACTOR = 7
+"""Muon's rate over AdamW's in a classifier: steps of unit spectral norm are small for a weight."""
+
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 3

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
+from everlearn._data.images import at_size
 from everlearn._data.sources import open_source
 from everlearn._data.supplied import not_found, places_for
-from everlearn._streams.phases import PhaseData, at_size, hold_out, title_of
+from everlearn._streams.phases import PhaseData, hold_out, title_of
 
 _USUAL_ORDER_SEED = 1993  # iCaRL's, which most later papers kept
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Images, Indices
+from everlearn._core.block import Indices
 from everlearn._core.errors import InputError
 from everlearn._data.catalogue import Catalogue, catalogue_of
 from everlearn._data.celeba import read_celeba
 from everlearn._data.dataset import Dataset
 from everlearn._data.dsprites import open_dsprites
-from everlearn._data.images import as_pictures, to_working_size, working_shape
+from everlearn._data.images import at_size
 from everlearn._data.moving import moving
 from everlearn._data.named import canonical_name, read_named
 from everlearn._data.rooms import ROOM_FACTORS, all_levels, render_rooms
@@ -92,11 +92,6 @@ def hold_out(rows: Indices) -> tuple[Indices, Indices]:
     if len(rows) < 10:
         raise InputError(f"{len(rows)} images are too few to hold a tenth of them out")
     return rows[: -(len(rows) // 10)], rows[-(len(rows) // 10) :]
-
-
-def at_size(images: Images | list[Path], size: int, channels: int | None = None) -> Images:
-    pictures = as_pictures(images)
-    return to_working_size(pictures, working_shape(pictures, size, channels))
 
 
 def _open(data: str, data_dir: Path | None) -> _Source:

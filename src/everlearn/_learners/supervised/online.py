@@ -17,6 +17,7 @@ from everlearn._learners.classifier import Classifier
 from everlearn._learners.supervised.training import NetworkSettings, build_optimiser
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import architecture
+from everlearn._nn.averaging import averaged_values, move_average
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_unit
@@ -33,7 +34,6 @@ ONLINE_PAPER = {
     "weight_decay": 0.0,
     "averaging": False,
 }
-_AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # as in VariGrow: of the steps so far; steps
 
 
 class OnlineSettings(NetworkSettings):
@@ -77,8 +77,8 @@ class Online(Classifier[OnlineSettingsT]):
         loss.backward()
         self._optimiser.step()
         if self._average:
-            rate = 1 / min(1 + self._steps * _AVERAGED_SHARE, _LONGEST_AVERAGE)
-            torch._foreach_lerp_(_floats(self._average), _floats(self._network), rate)
+            averages, values = averaged_values(self._average), averaged_values(self._network)
+            move_average(averages, values, self._steps)
         return loss
 
     def _training_logits(self, parts: list[Tensor], rng: np.random.Generator) -> Tensor:
@@ -136,8 +136,3 @@ class Replay(Online[ReplaySettingsT]):
     def _restore_method(self, state: State) -> None:
         super()._restore_method(state)
         self._memory.restore(state["memory"])
-
-
-def _floats(network: nn.Module) -> list[Tensor]:
-    values = (*network.parameters(), *network.buffers())
-    return [value.detach() for value in values if value.is_floating_point()]

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from everlearn._core.block import State
 from everlearn._core.settings import Settings
 from everlearn._nn.architectures import BackboneName
-from everlearn._nn.optimiser import Optimiser, Rule
+from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
 
 OptimiserName = Literal["muon", "adamw", "sgd"]
 
-_MUON_RATE_FACTOR = 7  # as in VariGrow, so that one learning_rate means the same in both
 _USUAL = {
     "muon": {"learning_rate": 3e-3, "weight_decay": 0.05},
     "adamw": {"learning_rate": 3e-3, "weight_decay": 0.05},
@@ -53,7 +52,7 @@ def build_optimiser(settings: OptimiserSettings, network: nn.Module, saved: Stat
         n for n, value in weights.items() if value.ndim == 4 and settings.optimiser == "muon"
     ]
     kernels = {name: weights.pop(name) for name in for_muon}
-    muon = Rule(_MUON_RATE_FACTOR * rate, decay, muon=True)
+    muon = Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True)
     return Optimiser([(muon, kernels), (Rule(rate, decay), weights)], saved)
 
 

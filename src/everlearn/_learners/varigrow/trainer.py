@@ -4,7 +4,6 @@ import copy
 import math
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,14 +12,13 @@ from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._nn.architectures import Architecture
-from everlearn._nn.optimiser import Optimiser, Rule
+from everlearn._nn.averaging import averaged_values, move_average
+from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
 from everlearn._nn.pixels import to_maps
 from everlearn._nn.state import module_state, restore_module
 from everlearn._nn.team import Team
 
 _GATE_LEARNING_RATE = 0.15
-_MUON_RATE_FACTOR = 7  # Muon's steps have unit spectral norm, so they are small for each weight
-_AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # of the steps so far; steps
 
 
 class Trainer:
@@ -50,10 +48,8 @@ class Trainer:
         team.average([*self._optimiser.gradients(), *self._statistics, loss.detach()], len(inputs))
         self._optimiser.step()
         self._gates.keep_in_range()
+        move_average(self._averages, self._values, self._age)
         self._age += 1
-        with torch.no_grad():
-            rate = 1 / min(1 + (self._age - 1) * _AVERAGED_SHARE, _LONGEST_AVERAGE)
-            torch._foreach_lerp_(self._averages, self._values, rate)
         self._expert.masks = self._gates.most_probable()
         return loss
 
@@ -70,20 +66,14 @@ class Trainer:
         kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
         others = {name: weight for name, weight in weights.items() if weight.ndim < 4}
         groups = [
-            (Rule(_MUON_RATE_FACTOR * rate, decay, muon=True), kernels),
+            (Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True), kernels),
             (Rule(rate, decay), others),
             (Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}),
         ]
         self._optimiser = Optimiser(groups, moments)
         self._statistics = [value for value in self._network.buffers() if value.is_floating_point()]
-        self._values, self._averages = (
-            [
-                value
-                for value in (*network.parameters(), *network.buffers())
-                if value.is_floating_point()
-            ]
-            for network in (self._network, self._expert.network)
-        )
+        self._values = averaged_values(self._network)
+        self._averages = averaged_values(self._expert.network)
 
     def state(self) -> State:
         return {
