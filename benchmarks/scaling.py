@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from common import feeder, paired_ratio, record, seconds, split_cifar100
 
 import everlearn
 from everlearn._learners.varigrow.expert import Expert
+from everlearn._nn.pixels import to_maps
 
 SHORT_STREAM = 6000
 STREAM_SCRIPT = """
@@ -29,34 +29,33 @@ print(json.dumps([time.perf_counter() - start, int(peak) / 1024]))
 """
 
 
+def masked_form(expert: Expert, full: tuple[int, ...]) -> Expert:
+    """The same function, computed by a whole network whose other channels are closed."""
+    masked, kept = copy.copy(expert), expert.network.plan.widths
+    masked.network = expert.network.widened(full, seed=0)
+    pairs = zip(full[1:], kept[1:], strict=True)
+    masked.masks = [(torch.arange(whole) < part).float() for whole, part in pairs]
+    return masked
+
+
 def pruning() -> None:
     phases, exam = split_cifar100()
-    many, masked, prune = everlearn.VariGrow(device="cpu"), [], Expert.prune
+    model, pixels = everlearn.VariGrow(device="cpu"), to_maps(torch.tensor(exam.images[:1024]))
+    for phase in phases:
+        model.partial_fit(phase.images, phase.labels)
+    pruned = model._experts[:-1]  # the youngest is still whole
+    masked = [masked_form(expert, model._plan.widths) for expert in pruned]
 
-    def keep_a_masked_copy(expert: Expert) -> None:
-        masked.append(copy.deepcopy(expert))
-        prune(expert)
+    @torch.no_grad()
+    def answers(experts: list[Expert]) -> torch.Tensor:
+        logits = (e.own_logits(chunk) for chunk in pixels.split(128) for e in experts)
+        return torch.cat([own.argmax(1) for own in logits])
 
-    with mock.patch.object(Expert, "prune", keep_a_masked_copy):
-        for phase in phases:
-            many.partial_fit(phase.images, phase.labels)
-        many.flush()._experts[-1].prune()
-
-    pruned, images = many._experts, exam.images[:1024]
     sizes = [
         sum(p.numel() for e in each for p in e.network.parameters()) for each in (masked, pruned)
     ]
-
-    def predict_masked() -> np.ndarray:
-        with mock.patch.object(many, "_features", masked_features):
-            return many.predict(images)
-
-    def masked_features(chunk: np.ndarray) -> object:
-        pixels = many._pixels(chunk)
-        return torch.cat([e.features(pixels)[:, e.masks[-1].bool()] for e in masked], dim=1)
-
-    agreement = np.mean(many.predict(images) == predict_masked())
-    ratio = paired_ratio(predict_masked, lambda: many.predict(images), rounds=7)
+    agreement = (answers(masked) == answers(pruned)).float().mean().item()
+    ratio = paired_ratio(lambda: answers(masked), lambda: answers(pruned), rounds=7)
     figures = {"ratio": ratio, "same_answers": agreement, "parameters": sizes}
     record("scaling", "prediction time, masked over pruned", figures)
 

@@ -10,7 +10,8 @@ from sklearn.metrics import roc_auc_score
 from everlearn._learners.varigrow.discriminant import fit_discriminant
 from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.mixture import free_energy, log_mixing
-from tests.helpers import bars, chain, checksum, inverted, small, there_and_back
+from everlearn._learners.varigrow.votes import with_votes
+from tests.helpers import bars, chain, inverted, small, there_and_back
 
 
 def test_free_energy_has_its_known_value():
@@ -61,15 +62,55 @@ def test_the_discriminant_separates_classes_and_knows_its_limits():
     assert confidence.mean().item() == pytest.approx(0.841, abs=0.03)
 
 
-def test_a_left_expert_is_pruned_and_then_frozen():
-    model = small("varigrow", sparsity=5).partial_fit(*bars(2048))
+def parameters(expert):
+    return sum(p.numel() for p in expert.network.parameters())
+
+
+def test_masks_learned_throughout_are_applied_when_the_expert_is_left():
+    model = small("varigrow", sparsity=5, pruning="throughout").partial_fit(*bars(2048))
     expert, pixels = model._experts[0], model._pixels(bars(20)[0][..., None])
-    masked, size = expert.features(pixels), sum(p.numel() for p in expert.network.parameters())
+    masked, size = expert.features(pixels), parameters(expert)
     kept = expert.masks[-1].bool()
     model.partial_fit(*bars(640, (4, 6)))
-    assert sum(p.numel() for p in expert.network.parameters()) < 0.5 * size
+    assert parameters(expert) < 0.5 * size
     torch.testing.assert_close(expert.features(pixels), masked[:, kept])
     assert model._experts[1].network.plan == model._plan
+
+
+def test_late_pruning_shrinks_an_expert_but_not_its_answers_or_its_successor():
+    first, stream = bars(2048), bars(256, (4, 6))
+    pruned, whole = (small("varigrow", sparsity=s).partial_fit(*first) for s in (0.5, 0))
+    images, labels = bars(200, seed=7)
+    for model in (pruned, whole):
+        model.partial_fit(*stream)
+    (thin, _), (thick, _) = pruned._experts, whole._experts
+    assert parameters(thin) < 0.6 * parameters(thick)
+    assert pruned._experts[1].network.plan == pruned._plan
+
+    logits = [e.own_logits(pruned._pixels(images[..., None])) for e in (thin, thick)]
+    numbers = torch.tensor([pruned._numbers[label] for label in labels.tolist()])
+    assert (logits[0].argmax(1) == numbers).float().mean() > 0.95
+    energies = [free_energy(own, 1).mean().item() for own in logits]
+    assert energies[0] == pytest.approx(energies[1], abs=0.15)
+
+
+def test_after_a_return_a_new_expert_grows_from_the_youngest():
+    model = small("varigrow").partial_fit(*there_and_back())
+    assert (model.n_contexts_, model.events_[-1].context) == (2, 0)
+    youngest = model._experts[1].network.head_weight.clone()
+    model._grow()
+    torch.testing.assert_close(model._experts[2].network.head_weight, youngest)
+
+
+def test_votes_only_lower_a_class_that_every_expert_doubts():
+    model = small("varigrow").partial_fit(*chain(bars(640), bars(640, (4, 6))))
+    images, labels = bars(50, seed=3)
+    features = model._features(images[..., None])
+    votes = with_votes(torch.zeros(50, 5), model._experts, features, say=1)
+    right = torch.tensor([model._numbers[label] for label in labels.tolist()])
+    assert (votes[range(50), right] > votes[range(50), 1 - right]).all()
+    assert (votes <= 0).all()
+    assert not votes[:, 4].any()  # no expert knows this class
 
 
 def test_a_pruned_expert_learns_again_when_its_data_returns():
@@ -117,8 +158,18 @@ def test_the_mixture_predicts_with_no_task_id(choice):
 
 @pytest.mark.parametrize(
     "switch",
-    [{"sparsity": 0}, {"replay_ratio": 0}, {"shift": 0}, {"flip": True}, {"weight_decay": 0}],
+    [
+        {"sparsity": 0},
+        {"pruning": "throughout"},
+        {"herding": False},
+        {"replay_ratio": 0},
+        {"shift": 0},
+        {"flip": True},
+        {"weight_decay": 0},
+    ],
 )
-def test_no_ingredient_is_dead(switch, tmp_path):
-    plain, switched = (small("varigrow", **s).partial_fit(*bars(200)) for s in ({}, switch))
-    assert checksum(plain, tmp_path) != checksum(switched, tmp_path)
+def test_no_ingredient_is_dead(switch):
+    stream = chain(bars(384), bars(384, (4, 6)))
+    plain, switched = (small("varigrow", **s).partial_fit(*stream) for s in ({}, switch))
+    weights = [[p for net in m._networks() for p in net.parameters()] for m in (plain, switched)]
+    assert not all(map(torch.equal, *weights))

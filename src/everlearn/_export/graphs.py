@@ -11,6 +11,7 @@ from everlearn._learners.varigrow.discriminant import Discriminant
 from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.learner import VariGrow
 from everlearn._learners.varigrow.mixture import free_energy, mix
+from everlearn._learners.varigrow.votes import with_votes
 from everlearn._nn.pixels import thumbnails, to_maps, to_unit
 
 Answer = Callable[[Tensor], Tensor]
@@ -59,7 +60,8 @@ def _joint(model: VariGrow, experts: Sequence[Expert], head: Discriminant) -> An
         inputs = pretrained.backbone.encoder(images) if pretrained else images
         maps = to_maps(inputs)
         features = torch.cat([expert.features(maps) for expert in experts], dim=1)
-        return head.logits(model._memory.columns(inputs, features)).softmax(1)
+        logits = head.logits(model._memory.columns(inputs, features))
+        return with_votes(logits, experts, features, model._settings.experts_vote).softmax(1)
 
     return answer
 

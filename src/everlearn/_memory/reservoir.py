@@ -55,6 +55,10 @@ class Reservoir:
         """A number for each slot that changes when its content does."""
         return self._digests[: len(self)]
 
+    @property
+    def groups(self) -> list[int]:
+        return [*self._slots]
+
     def slots(self, group: int) -> list[int]:
         return list(self._slots.get(group, []))
 
@@ -82,7 +86,7 @@ class Reservoir:
         draws = rng.random(len(batch)).tolist()
         for row, (group, draw) in enumerate(zip(groups.tolist(), draws, strict=True)):
             digest = _digest(batch, row)
-            if digest in self._stored or (slot := self._find_slot(group, draw)) is None:
+            if digest in self._stored or (slot := self._find_slot(group, row, draw)) is None:
                 continue
             if len(self) == self._capacity:
                 self._stored.remove(int(self._digests[slot]))
@@ -96,18 +100,26 @@ class Reservoir:
                 self._images[[*written]] = torch.from_numpy(batch.images[[*written.values()]])
         return written
 
-    def _find_slot(self, group: int, draw: float) -> int | None:
+    def _find_slot(self, group: int, row: int, draw: float) -> int | None:
         self._offered[group] = self._offered.get(group, 0) + 1
         own = self._slots.setdefault(group, [])
         if len(self) < self._capacity:
             own.append(len(self))
             return own[-1]
-        largest = max(self._slots.values(), key=len)
-        if len(largest) > len(own) + 1:
-            own.append(largest.pop(int(draw * len(largest))))
+        largest, slots = max(self._slots.items(), key=lambda entry: len(entry[1]))
+        if len(slots) > len(own) + 1:
+            own.append(slots.pop(self._to_give_up(largest, draw)))
             return own[-1]
-        position = int(draw * self._offered[group])
+        position = self._to_replace(group, row, draw)
         return own[position] if position < len(own) else None
+
+    def _to_give_up(self, group: int, draw: float) -> int:
+        """A position among the group's slots."""
+        return int(draw * len(self._slots[group]))
+
+    def _to_replace(self, group: int, row: int, draw: float) -> int:
+        """A position among the group's slots, or beyond them to turn the batch's `row` away."""
+        return int(draw * self._offered[group])
 
     def _on_device(self, indices: Indices) -> Tensor:
         device = self._inputs.device

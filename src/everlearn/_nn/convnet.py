@@ -155,3 +155,11 @@ class ConvNet(nn.Module):
         last = groups[self.last_group]
         self.head_weight[:, : len(last)] = source.head_weight[:, last]
         self.head_bias.copy_(source.head_bias)
+
+
+def weights_in_use(plan: Architecture, masks: Masks) -> Tensor:
+    """The share of kernel weights that join two open channels."""
+    convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
+    open_ = [masks[0].new_full((), plan.widths[0]), *(mask.sum() for mask in masks)]
+    used = torch.stack([c.kernel**2 * open_[c.reads] * open_[c.writes] for c in convs]).sum()
+    return used / sum(c.kernel**2 * plan.widths[c.reads] * plan.widths[c.writes] for c in convs)

@@ -19,6 +19,7 @@ from everlearn._storage.header import (
     check_fields,
     parse_header,
 )
+from everlearn._storage.migrations import migrate
 
 SUMMARY_FIELDS = tuple(SUMMARY)
 _TENSOR_MARK = "$tensor"
@@ -106,6 +107,7 @@ def _verified_header(path: PathLike, file: BinaryIO) -> dict[str, Any]:
         raise ModelFileError(
             f"{path} is cut short or damaged: its tensors do not match their checksum"
         )
+    migrate(header)
     return header
 
 

@@ -16,7 +16,7 @@ from everlearn._learners.supervised.networks import Network, Trunk
 from everlearn._learners.supervised.stepwise import Stepwise, StepwiseSettings, paper_recipe
 from everlearn._learners.supervised.training import fit_small
 from everlearn._nn.architectures import Architecture
-from everlearn._nn.convnet import ConvNet, Masks
+from everlearn._nn.convnet import ConvNet, Masks, weights_in_use
 from everlearn._nn.optimiser import Optimiser, Rule
 
 _STEEPEST = 400.0
@@ -37,14 +37,6 @@ def annealed_masks(gates: Tensor, steepness: float) -> Tensor:
     """sigmoid(s e). With the paper's compensation, its gradient is that of sigmoid(e)."""
     gentle = gates.sigmoid()
     return (steepness * gates).sigmoid().detach() + (gentle - gentle.detach())
-
-
-def weights_in_use(plan: Architecture, masks: Masks) -> Tensor:
-    """The share of kernel weights that join two open channels."""
-    convs = [conv for stage in plan.stages for conv in (*stage.path, stage.projection) if conv]
-    open_ = [masks[0].new_full((), plan.widths[0]), *(mask.sum() for mask in masks)]
-    used = torch.stack([c.kernel**2 * open_[c.reads] * open_[c.writes] for c in convs]).sum()
-    return used / sum(c.kernel**2 * plan.widths[c.reads] * plan.widths[c.writes] for c in convs)
 
 
 class Extractors(Trunk):

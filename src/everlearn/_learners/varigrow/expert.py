@@ -26,14 +26,23 @@ class Expert:
     def width(self) -> int:
         return self.network.head_weight.shape[1]
 
+    @property
+    def images_learned(self) -> int:
+        return int(self._counts.sum())
+
     def features(self, pixels: Tensor) -> Tensor:
         return self.network.features(pixels, self.masks)
 
     def own_logits(self, pixels: Tensor) -> Tensor:
+        return self.own_logits_from(self.features(pixels))
+
+    def own_logits_from(self, features: Tensor) -> Tensor:
         """Logits less a penalty for rarity here, so that classes met only in replay drop out."""
         counts = self._counts if self._counts.any() else self._counts + 1
         weights = np.minimum(2 * counts / counts.max(), 1)
-        return self.network.logits(self.features(pixels)) + upload(weights, pixels.device).log()
+        device = self.network.head_bias.device
+        logits = self.network.logits(features.to(device)) + upload(weights, device).log()
+        return logits.to(features.device)
 
     def count(self, targets: Indices) -> None:
         np.add.at(self._counts, targets, 1)

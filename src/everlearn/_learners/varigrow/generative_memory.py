@@ -56,6 +56,14 @@ class GenerativeMemory:
         self._checks.check(described)
         self._statistics.add(described)
 
+    def keep(
+        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+    ) -> None:
+        pass
+
+    def enter(self, context: int, guide: Expert) -> None:
+        pass
+
     def expert_changed(self, expert: Expert) -> None:
         pass
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
@@ -9,19 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, Inputs, State, join
-from everlearn._core.seeds import derive_seed
+from everlearn._core.seeds import derive_seed, generator
 from everlearn._data.decode import Shape
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
 from everlearn._learners.classifier import Classifier
 from everlearn._learners.varigrow.discriminant import Discriminant
 from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.generative_memory import GenerativeMemory
+from everlearn._learners.varigrow.late_pruning import LatePruning
 from everlearn._learners.varigrow.memory import Memory, Panel
 from everlearn._learners.varigrow.mixture import free_energy, log_mixing, mix
 from everlearn._learners.varigrow.pretrained import Pretrained
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.stored_memory import StoredMemory
 from everlearn._learners.varigrow.trainer import Trainer
+from everlearn._learners.varigrow.votes import with_votes
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.backbone import Backbone, reopen_backbone
 from everlearn._nn.convnet import ConvNet
@@ -70,7 +73,7 @@ class VariGrow(Classifier[VariGrowSettings]):
     def _build_memory(self, features: int) -> Memory:
         settings, kept = self._settings, Shape(*self._waiting.images.shape[2:])
         if settings.replay == "stored":
-            return StoredMemory(settings, kept, features, self._device)
+            return StoredMemory(settings, kept, features, self._experts[0].width, self._device)
         return GenerativeMemory(settings, kept, features, self._device, self._tracker)
 
     # Growing
@@ -96,9 +99,22 @@ class VariGrow(Classifier[VariGrowSettings]):
         left.prune()
         self._memory.expert_changed(left)
         if context == len(self._experts):
-            seed = derive_seed(self._settings.seed, "expert", context)
-            self._experts.append(Expert(left.network.widened(self._plan.widths, seed)))
+            self._grow()
+        self._memory.enter(context, left)
         self._trainer = Trainer(self._experts[context], self._plan, self._settings)
+
+    def _grow(self) -> None:
+        """From the youngest expert, which has learned the most."""
+        settings, memory, parent = self._settings, self._memory, self._experts[-1]
+        context = len(self._experts)
+        seed = derive_seed(settings.seed, "expert", context)
+        self._experts.append(Expert(parent.network.widened(self._plan.widths, seed)))
+        if settings.prunes_late and isinstance(memory, StoredMemory) and len(memory.reservoir):
+            features = self._finite(memory.cache.features(parent))
+            rng = generator(settings.seed, "pruning", context)
+            pruning = LatePruning(memory.reservoir.inputs, features, settings, self._team, rng)
+            pruning.prune(parent, memory.slots_of(context - 1))
+            memory.expert_changed(parent)
 
     def _energy(self, inputs: Inputs, context: int) -> Tensor:
         expert, temperature = self._experts[context], self._settings.temperature
@@ -112,6 +128,16 @@ class VariGrow(Classifier[VariGrowSettings]):
         return best if best < len(mismatches) else None
 
     # Learning
+
+    def _learn(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            super()._learn([block])
+            rng = generator(self._settings.seed, "memory", self._steps)
+            self._memory.keep(block, self._tracker.current, self._last_left(), rng)
+
+    def _last_left(self) -> Expert | None:
+        visits = chain((event.context for event in reversed(self._events)), [0])
+        return next((self._experts[k] for k in visits if k != self._tracker.current), None)
 
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
         settings, context = self._settings, self._tracker.current
@@ -133,16 +159,15 @@ class VariGrow(Classifier[VariGrowSettings]):
     # Answering
 
     def _probabilities(self, images: Images) -> Tensor:
-        head, alpha = self._joint_head(), self._settings.alpha
+        head, settings = self._joint_head(), self._settings
         if head is None:
-            return self._in_chunks(lambda chunk: mix(*self._consult(chunk), alpha), images)
+            return self._in_chunks(lambda chunk: mix(*self._consult(chunk), settings.alpha), images)
 
         def joint(chunk: Images) -> Tensor:
             inputs = self._as_block(chunk).inputs
-            columns = self._memory.columns(
-                torch.tensor(inputs, device="cpu"), self._features(inputs)
-            )
-            return head.logits(columns).softmax(1)
+            features = self._features(inputs)
+            logits = head.logits(self._memory.columns(torch.tensor(inputs, device="cpu"), features))
+            return with_votes(logits, self._experts, features, settings.experts_vote).softmax(1)
 
         return self._in_chunks(joint, images)
 

@@ -31,7 +31,15 @@ class Memory(Protocol):
         """Up to `count` inputs to replay, on the device, and their targets."""
 
     def learn(self, batch: Block, resident: Tensor, context: int, rng: np.random.Generator) -> None:
-        """`resident` is the batch's inputs on the device."""
+        """One training step. `resident` is the batch's inputs on the device."""
+
+    def keep(
+        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+    ) -> None:
+        """`block` has been learned. `guide` is the expert that was left last, so it is frozen."""
+
+    def enter(self, context: int, guide: Expert) -> None:
+        """`guide` has just been left for `context`."""
 
     def expert_changed(self, expert: Expert) -> None:
         """Whatever was computed with `expert` is out of date."""

@@ -13,7 +13,10 @@ from everlearn._learners.varigrow.expert import Expert
 from everlearn._learners.varigrow.feature_cache import FeatureCache
 from everlearn._learners.varigrow.memory import Panel
 from everlearn._learners.varigrow.settings import VariGrowSettings
+from everlearn._memory.herding import HerdedReservoir
 from everlearn._memory.reservoir import Reservoir
+from everlearn._nn.devices import upload
+from everlearn._nn.pixels import to_maps
 
 _GROUPS_PER_CONTEXT = 2**32
 _EXPERTS_SAY = 0.1  # they are fitted to few rows, which they also trained on; more costs accuracy
@@ -23,11 +26,22 @@ class StoredMemory:
     """Behind a backbone that gives `features` numbers, it also keeps their class statistics."""
 
     def __init__(
-        self, settings: VariGrowSettings, shape: Shape, features: int, device: torch.device
+        self,
+        settings: VariGrowSettings,
+        shape: Shape,
+        features: int,
+        widest_expert: int,
+        device: torch.device,
     ) -> None:
-        self._has_room = settings.memory_size > 0
-        self.reservoir = Reservoir(settings.memory_size, *shape, device, features)
-        self._cache = FeatureCache(self.reservoir)
+        size, self._device = settings.memory_size, device
+        self._has_room = size > 0
+        # Herding sharpens the class means, which behind a backbone are exact already.
+        herds = settings.herding and self._has_room and not features
+        self._herd = HerdedReservoir(size, *shape, device, widest_expert) if herds else None
+        self.reservoir = (
+            Reservoir(size, *shape, device, features) if self._herd is None else self._herd
+        )
+        self.cache = FeatureCache(self.reservoir)
         rng = generator(settings.seed, "units")
         self._statistics = ClassStatistics(features, rng) if features else None
 
@@ -35,12 +49,39 @@ class StoredMemory:
         return self.reservoir.draw(count, rng)
 
     def learn(self, batch: Block, resident: Tensor, context: int, rng: np.random.Generator) -> None:
+        pass
+
+    def keep(
+        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+    ) -> None:
         if self._statistics:
-            self._statistics.add(batch[self.reservoir.lacks(batch)])
-        self.reservoir.offer(batch, resident, context * _GROUPS_PER_CONTEXT + batch.targets, rng)
+            self._statistics.add(block[self.reservoir.lacks(block)])
+        resident = upload(block.inputs, self._device)
+        groups = context * _GROUPS_PER_CONTEXT + block.targets
+        if self._herd is None or guide is None:
+            self.reservoir.offer(block, resident, groups, rng)
+        else:
+            descriptions = guide.features(to_maps(resident))
+            self._herd.offer_described(block, resident, groups, descriptions, rng)
+
+    def enter(self, context: int, guide: Expert) -> None:
+        """The images to come will be described by `guide`, so their stored rivals must be too."""
+        if (herd := self._herd) is None:
+            return
+        stale = [
+            group
+            for group in herd.groups
+            if group // _GROUPS_PER_CONTEXT == context or not herd.describes(group)
+        ]
+        if stale:
+            herd.describe(stale, self.cache.features(guide))
+
+    def slots_of(self, context: int) -> list[int]:
+        groups = (g for g in self.reservoir.groups if g // _GROUPS_PER_CONTEXT == context)
+        return [slot for group in groups for slot in self.reservoir.slots(group)]
 
     def expert_changed(self, expert: Expert) -> None:
-        self._cache.forget(expert)
+        self.cache.forget(expert)
 
     def flush(self) -> None:
         pass
@@ -57,7 +98,7 @@ class StoredMemory:
         targets = np.concatenate([self.reservoir.targets, unlearned.targets])
         if len(np.unique(targets)) < panel.classes or not self._has_room:
             return None
-        stored = torch.cat([self._cache.features(expert) for expert in panel.experts], dim=1)
+        stored = torch.cat([self.cache.features(expert) for expert in panel.experts], dim=1)
         features = torch.cat([stored, panel.features(unlearned.inputs)])
         return fit_discriminant(panel.finite(features), torch.from_numpy(targets), panel.classes)
 

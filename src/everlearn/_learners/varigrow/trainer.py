@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from torch import Tensor
@@ -13,12 +14,30 @@ from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._nn.architectures import Architecture
 from everlearn._nn.averaging import averaged_values, move_average
+from everlearn._nn.convnet import ConvNet
 from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
 from everlearn._nn.pixels import to_maps
 from everlearn._nn.state import module_state, restore_module
 from everlearn._nn.team import Team
 
 _GATE_LEARNING_RATE = 0.15
+
+
+def parameter_groups(
+    network: ConvNet, settings: VariGrowSettings
+) -> list[tuple[Rule, Mapping[str, Tensor]]]:
+    rate, decay = settings.learning_rate, settings.weight_decay
+    weights = dict(network.named_parameters())
+    kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
+    others = {name: weight for name, weight in weights.items() if weight.ndim < 4}
+    return [
+        (Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True), kernels),
+        (Rule(rate, decay), others),
+    ]
+
+
+def statistics_of(network: ConvNet) -> list[Tensor]:
+    return [value for value in network.buffers() if value.is_floating_point()]
 
 
 class Trainer:
@@ -34,12 +53,13 @@ class Trainer:
         widths = self._network.plan.widths[1:]
         floors = [math.ceil(settings.least_open * width) for width in full.widths[1:]]
         self._gates = Gates(widths, floors).to(self._network.head_bias.device)
+        self._sparsity = 0 if settings.prunes_late else settings.sparsity
         self._age = 0
         self._connect({})
 
     def step(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator, team: Team) -> Tensor:
         """Every rank is given the whole batch and the same `rng`, so they draw the same masks."""
-        sparsity, share = self._settings.sparsity, team.share(len(inputs))
+        sparsity, share = self._sparsity, team.share(len(inputs))
         self._network.set_age(self._age)
         masks = self._gates.sample(rng) if sparsity else None
         logits = self._network(to_maps(inputs[share]), masks)
@@ -50,7 +70,7 @@ class Trainer:
         self._gates.keep_in_range()
         move_average(self._averages, self._values, self._age)
         self._age += 1
-        self._expert.masks = self._gates.most_probable()
+        self._expert.masks = self._gates.most_probable() if sparsity else None
         return loss
 
     def make_room(self, classes: int) -> None:
@@ -61,17 +81,10 @@ class Trainer:
 
     def _connect(self, moments: State) -> None:
         """Point the optimiser and the average at the present parameters."""
-        rate, decay = self._settings.learning_rate, self._settings.weight_decay
-        weights = dict(self._network.named_parameters())
-        kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
-        others = {name: weight for name, weight in weights.items() if weight.ndim < 4}
-        groups = [
-            (Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True), kernels),
-            (Rule(rate, decay), others),
-            (Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}),
-        ]
+        gates = Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}
+        groups = [*parameter_groups(self._network, self._settings), gates]
         self._optimiser = Optimiser(groups, moments)
-        self._statistics = [value for value in self._network.buffers() if value.is_floating_point()]
+        self._statistics = statistics_of(self._network)
         self._values = averaged_values(self._network)
         self._averages = averaged_values(self._expert.network)
 
@@ -88,4 +101,4 @@ class Trainer:
         restore_module(self._gates, state["gates"])
         self._connect(state["optimiser"])
         self._age = state["age"]
-        self._expert.masks = self._gates.most_probable() if self._age else None
+        self._expert.masks = self._gates.most_probable() if self._age and self._sparsity else None

@@ -1,0 +1,14 @@
+"""Bringing the header of an older model file up to the present format."""
+
+from typing import Any
+
+_ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {"varigrow": {"herding": False, "pruning": "throughout", "vote_weight": 0.0}},
+}
+"""By format version and method, each new setting at the value that earlier models acted on."""
+
+
+def migrate(header: dict[str, Any]) -> None:
+    for version, methods in _ADDED_SETTINGS.items():
+        if header["format_version"] < version:
+            header["settings"] = {**header["settings"], **methods.get(header["method"], {})}
