@@ -21,7 +21,7 @@ AVALANCHE_GRID = [(32, 0.03), (32, 0.1), (32, 0.3), (10, 0.03), (10, 0.1)]
 AVALANCHE_BATCH, AVALANCHE_RATE = 32, 0.1
 AUGMENTED = {"shift": 0.125, "flip": True}
 OURS = {
-    "varigrow, fast": {"width": 0.5, "replay_ratio": 0, "sparsity": 0},
+    "varigrow, fast": {"width": 0.5, "replay_ratio": 0, "sparsity": 0, "herding": False},
     "varigrow, default": {},
 }
 # Avalanche averages ER-ACE's two losses and we add them, so half its rate is the same step.

@@ -54,7 +54,7 @@ def test_experts_grow_are_pruned_and_come_back(kind, tmp_path, capfd):
     model = on_backbone(folder, sparsity=5).partial_fit(*bars(256), epochs=8)
     model.partial_fit(*chain(bars(320, (4, 6)), bars(256)))
     assert [event.kind for event in model.events_] == ["new_context", "return"]
-    assert model._experts[0].width < model._plan.widths[-1]
+    assert sum(model._experts[0].network.plan.widths) < sum(model._plan.widths)
     images, labels = bars(100, (0, 1, 4, 6), seed=9)
     assert (model.predict(images) == labels).mean() > 0.9
     assert capfd.readouterr() == ("", "")
@@ -67,6 +67,29 @@ def test_an_image_is_encoded_once_in_a_call(vit, encoded, monkeypatch):
     model.partial_fit(*there_and_back(256), epochs=2).flush()
     assert model.n_contexts_ == 2
     assert sum(encoded) == 768
+
+
+def test_a_feature_cache_spares_a_later_model_the_backbone(vit, encoded, monkeypatch, tmp_path):
+    plain = on_backbone(vit).partial_fit(*bars(100))
+    monkeypatch.setenv("EVERLEARN_FEATURE_CACHE", str(tmp_path / "cache"))
+    on_backbone(vit).partial_fit(*bars(100))
+    later = on_backbone(vit).partial_fit(*bars(100))
+    assert content(later, tmp_path) == content(plain, tmp_path)
+    encoded.clear()
+    on_backbone(vit).partial_fit(*bars(100))
+    trial = sum(encoded)
+    encoded.clear()
+    on_backbone(vit, image_size=24).partial_fit(*bars(100))
+    assert (trial, sum(encoded)) == (2, 102)
+
+
+def test_a_damaged_feature_cache_is_named(vit, monkeypatch, tmp_path):
+    monkeypatch.setenv("EVERLEARN_FEATURE_CACHE", str(tmp_path))
+    on_backbone(vit).partial_fit(*bars(4))
+    (path,) = tmp_path.glob("*.sqlite")
+    path.write_bytes(b"not a database" * 100)
+    with pytest.raises(everlearn.FileError, match=f"feature cache .*{path.name}"):
+        on_backbone(vit).partial_fit(*bars(4))
 
 
 def test_recent_images_are_remembered_up_to_a_bound(vit, encoded, monkeypatch):

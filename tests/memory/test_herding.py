@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import torch
 
@@ -50,7 +52,7 @@ def test_a_group_described_later_keeps_the_mean_that_it_had():
 
 def test_a_restored_memory_makes_the_same_choices():
     memory, twin = offer(empty(), np.arange(500), 0), empty()
-    twin.restore({**memory.state(), "images": memory.images.numpy()})
+    twin.restore({**copy.deepcopy(memory.state()), "images": memory.images.numpy()})
     for each in (memory, twin):
         offer(offer(each, np.arange(500, 700), 0), np.arange(700, 900), 1)
     np.testing.assert_array_equal(twin.targets, memory.targets)

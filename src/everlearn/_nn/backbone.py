@@ -18,6 +18,7 @@ from everlearn._core.errors import EverlearnError, FileError, InputError
 from everlearn._nn.architectures import BackboneName
 from everlearn._nn.checkpoint import Checkpoint, first_line, open_checkpoint
 from everlearn._nn.devices import seeded, upload
+from everlearn._nn.feature_store import FeatureStore
 from everlearn._nn.pixels import to_unit
 from everlearn._nn.team import ALONE, Team
 
@@ -70,6 +71,8 @@ class Backbone:
         place_matters = device.type == "cpu" and (batch != batch[0]).any()
         self._batch_size = 1 if place_matters else len(batch)
         self._must_pad = (batch != alone).any()
+        label = f"{self.fingerprint:.16}-{shape[0]}x{shape[1]}-{device.type}"
+        self._store = FeatureStore.if_wanted(label, self.width)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes
@@ -89,14 +92,24 @@ class Backbone:
         return features
 
     def _recall_or_encode(self, keys: list[bytes], images: Images) -> Features:
-        found = {key: self._remembered.get(key) for key in keys}
-        new = list({key: row for row, key in enumerate(keys) if found[key] is None}.values())
-        rows = {key: row for key, row in found.items() if row is not None}
-        for start in range(0, len(new), self._batch_size):
-            chunk = new[start : start + self._batch_size]
-            encoded = self._encode_as_batch(images[chunk])
-            rows.update((keys[row], encoded[i]) for i, row in enumerate(chunk))
+        rows = {key: self._remembered[key] for key in keys if key in self._remembered}
+        new = {key: place for place, key in enumerate(keys) if key not in rows}
+        if self._store and new:
+            rows |= self._store.read(new)
+        encoded = self._encode_all({key: images[new[key]] for key in new if key not in rows})
+        if self._store and encoded:
+            self._store.write(encoded)
+        rows |= encoded
         return np.array([rows[key] for key in keys], np.float32).reshape(len(keys), self.width)
+
+    def _encode_all(self, images: dict[bytes, Images]) -> dict[bytes, Features]:
+        keys = [*images]
+        rows: dict[bytes, Features] = {}
+        for start in range(0, len(keys), self._batch_size):
+            chunk = keys[start : start + self._batch_size]
+            encoded = self._encode_as_batch(np.stack([images[key] for key in chunk]))
+            rows |= {key: encoded[place] for place, key in enumerate(chunk)}
+        return rows
 
     def _encode_as_batch(self, images: Images) -> Features:
         if len(images) == self._batch_size or self._must_pad:
