@@ -83,7 +83,9 @@ def _run(
     pictures = exam.figures | ({"energy.png": trace.figure()} if trace else {})
     events = model.events_ if isinstance(model, Learner) else []
     if isinstance(model, Learner):
-        scores |= {"contexts": model.n_contexts_, **_detection(course, events)}
+        scores["contexts"] = model.n_contexts_
+        if not trial.told_boundaries:
+            scores |= _detection(course, events)
     figures = {f"figures/{_file_stem(trial)}-{name}": png for name, png in pictures.items()}
     run = Run(
         name=trial.name,
