@@ -18,6 +18,7 @@ class VariGrowSettings(TrackerSettings):
         "shift": 0.125,
         "flip": True,
         "max_contexts": 50,
+        "sparsity": 0.5,
         "pruning": "throughout",
         "least_open": 0.25,
     }
@@ -34,7 +35,7 @@ class VariGrowSettings(TrackerSettings):
     flip: bool = False
     alpha: float = Field(default=1.0, gt=0)
     temperature: float = Field(default=1.0, gt=0)
-    sparsity: float = Field(default=0.5, ge=0)
+    sparsity: float = Field(default=0.7, ge=0)
     pruning: Literal["late", "throughout"] = "late"
     least_open: float = Field(default=0.5, gt=0, le=1)
     prediction: Literal["joint", "mixture"] = "joint"
