@@ -69,6 +69,17 @@ def test_an_image_is_encoded_once_in_a_call(vit, encoded, monkeypatch):
     assert sum(encoded) == 768
 
 
+@pytest.mark.parametrize("method", ["varigrow", "slda"])
+def test_small_images_are_enlarged_sharply_also_after_loading(vit, method, tmp_path):
+    images, labels = bars(64, side=8)
+    everlearn.create(method, backbone=vit, image_size=16).partial_fit(images, labels).save(
+        tmp_path / "model"
+    )
+    sharp = [Image.fromarray(image).resize((16, 16), Image.Resampling.LANCZOS) for image in images]
+    working = everlearn.load(tmp_path / "model")._working(images)
+    np.testing.assert_array_equal(working[..., 0], np.array(sharp))
+
+
 def test_a_feature_cache_spares_a_later_model_the_backbone(vit, encoded, monkeypatch, tmp_path):
     plain = on_backbone(vit).partial_fit(*bars(100))
     monkeypatch.setenv("EVERLEARN_FEATURE_CACHE", str(tmp_path / "cache"))

@@ -68,13 +68,13 @@ def read_for(
 ) -> tuple[Dataset, list[str]]:
     """All of `source` at once, at the model's working size."""
     shape = fitted_shape(model, path)
-    return source.decode(source.open(labelled=labelled), *shape)
+    return source.decode(source.open(labelled=labelled), shape)
 
 
 def fitted_shape(model: Learner[Any], path: Path) -> Shape:
     if model.image_shape_ is None:
         raise NotFittedError(f"{path} has seen no image; run everlearn learn first")
-    return Shape(*model.image_shape_[1:])
+    return model._resizing_to(Shape(*model.image_shape_[1:]))
 
 
 def _check_output(out: Path | None, source: Source, model: Path) -> None:

@@ -24,7 +24,7 @@ class Exam:
                 raise InputError(f"{source.data} has no labels to measure accuracy against")
         source.team.agree(len(dataset), f"find different images in {source.data}")
         self._model, self._name = model, source.data
-        self._dataset, _ = source.decode(dataset, *shape)
+        self._dataset, _ = source.decode(dataset, shape)
         self._known_events = len(model.events_)
 
     def sit_if_due(self, before: int, done: int, total: int) -> None:

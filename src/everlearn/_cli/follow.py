@@ -103,6 +103,7 @@ class _Follower:
         side, channels = working_size(self.model)
         # Files that are yet to come may be in colour, whatever the first ones are.
         shape = shape_of([arrival.file for arrival in settled], side, channels or 3)
+        shape = self.model._resizing_to(shape)
         ordered = self._in_order(settled)
         for start in range(0, len(ordered), IMAGES_PER_CALL):
             if signals:

@@ -70,11 +70,8 @@ class Source:
             if not readable:
                 raise InputError(f"no image in {self.data} can be read")
 
-    def decode(
-        self, dataset: Dataset, side: int | None, channels: int | None
-    ) -> tuple[Dataset, list[str]]:
+    def decode(self, dataset: Dataset, shape: Shape) -> tuple[Dataset, list[str]]:
         """All the readable images at once, and a name for each."""
-        shape = shape_of(dataset.images, side, channels)
         with self.team.together():
             check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
         batches = zip(*self.batches(dataset, shape, "Reading"), strict=True)

@@ -44,7 +44,8 @@ def run_learn(
                 stack.enter_context(lock.exclusive(path))
         with team.together():
             model, dataset = _open(source, path, choices)
-            shape, checkpoints = shape_of(dataset.images, *working_size(model)), Checkpoints(path)
+            shape = model._resizing_to(shape_of(dataset.images, *working_size(model)))
+            checkpoints = Checkpoints(path)
         team.agree(model._header(), f"start from different models; all must see the same {path}")
         exam = None if test is None else Exam(test, model, shape)
         shuffle = not dataset.ordered if shuffle is None else shuffle

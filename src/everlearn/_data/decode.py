@@ -33,6 +33,12 @@ class Shape(NamedTuple):
         return self.side * self.side * self.channels
 
 
+class SharpShape(Shape):
+    """One that smaller pictures are enlarged to with less blur, which pretrained models mind."""
+
+    __slots__ = ()
+
+
 def natural_shape(picture: Picture) -> Shape:
     """The longer side and the channels, from the header alone."""
     with _opened(picture) as image:
@@ -46,7 +52,9 @@ def decode(picture: Picture, shape: Shape) -> NDArray[np.uint8]:
             image.draft(None, (4 * shape.side, 4 * shape.side))  # JPEG decodes at reduced size
         flat = _over_white(_to_8_bit(ImageOps.exif_transpose(image)))
         flat = flat.convert("L" if shape.channels == 1 else "RGB")
-        flat = flat.resize((shape.side, shape.side), Image.Resampling.BILINEAR)
+        sharp = isinstance(shape, SharpShape) and max(flat.size) < shape.side
+        method = Image.Resampling.LANCZOS if sharp else Image.Resampling.BILINEAR
+        flat = flat.resize((shape.side, shape.side), method)
         return np.asarray(flat).reshape(shape.side, shape.side, shape.channels)
 
 

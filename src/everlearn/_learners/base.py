@@ -18,7 +18,7 @@ from everlearn._core.events import Event
 from everlearn._core.files import PathLike
 from everlearn._core.seeds import generator
 from everlearn._core.settings import Settings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import Shape, SharpShape
 from everlearn._data.images import ImagesLike, as_pictures, to_working_size, working_shape
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._drift.tracker import FULL_BLOCK
@@ -105,6 +105,7 @@ class Learner(ABC, Generic[SettingsT]):
             return self
         settings = self._settings
         shape = self._shape or working_shape(pictures, settings.image_size, settings.channels)
+        shape = self._resizing_to(shape)
         block = self._as_block(to_working_size(pictures, shape), self._team)
 
         # Nothing is refused from here on.
@@ -168,6 +169,10 @@ class Learner(ABC, Generic[SettingsT]):
         return np.zeros(count, np.int64)
 
     # The stream
+
+    def _resizing_to(self, shape: Shape) -> Shape:
+        """`shape`, with this model's way of bringing pictures to it."""
+        return SharpShape(*shape) if getattr(self._settings, "sharp_enlarging", False) else shape
 
     def _start(self, shape: Shape) -> None:
         keep_freed_memory()
@@ -290,7 +295,7 @@ class Learner(ABC, Generic[SettingsT]):
         if header["image_shape"] is None:
             return
         with self._training():
-            self._start(Shape(*header["image_shape"][1:]))
+            self._start(self._resizing_to(Shape(*header["image_shape"][1:])))
             self._steps, self._block_size = state["steps"], state["block_size"]
             self._waiting = Block(**state["waiting"])
             self._restore_method(state)

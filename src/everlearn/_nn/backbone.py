@@ -23,7 +23,8 @@ from everlearn._nn.pixels import to_unit
 from everlearn._nn.team import ALONE, Team
 
 BUILT_IN = get_args(BackboneName)
-_PRETRAINED_SHAPE = {"image_size": 98, "channels": 3}  # the smaller size that DINOv2 trained at
+# 98 is the smaller size that DINOv2 trained at.
+_PRETRAINED_SHAPE = {"image_size": 98, "channels": 3, "sharp_enlarging": True}
 _ELSEWHERE = "EVERLEARN_BACKBONE"
 _REMEMBERED_BYTES = 256 * 2**20
 _CPU_BATCH, _ACCELERATOR_BATCH = 8, 32

@@ -2,8 +2,13 @@
 
 from typing import Any
 
+_BILINEAR = {"sharp_enlarging": False}
 _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
-    2: {"varigrow": {"herding": False, "pruning": "throughout", "vote_weight": 0.0}},
+    2: {
+        "varigrow": {"herding": False, "pruning": "throughout", "vote_weight": 0.0, **_BILINEAR},
+        "slda": _BILINEAR,
+        "cn-dpm": _BILINEAR,
+    },
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
 

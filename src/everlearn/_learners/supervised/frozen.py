@@ -15,6 +15,7 @@ from everlearn._nn.team import ALONE, Team
 
 class BackboneSettings(Settings):
     backbone: str | None = None
+    sharp_enlarging: bool = False
 
     @property
     def pretrained(self) -> str | None:

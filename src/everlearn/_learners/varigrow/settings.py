@@ -26,6 +26,7 @@ class VariGrowSettings(TrackerSettings):
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     backbone: str = "small"
+    sharp_enlarging: bool = False
     width: float = Field(default=1.0, gt=0, le=8)
     replay: Literal["stored", "generative"] = "stored"
     memory_size: int = Field(default=2000, ge=0, le=1_000_000)
