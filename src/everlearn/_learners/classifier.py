@@ -95,3 +95,16 @@ class Classifier(Learner[SettingsT]):
         self._numbers = {label: number for number, label in enumerate(state["labels"])}
         self._scorecard.restore(state["scorecard"])
         super()._restore(header, state)
+
+
+class LogitClassifier(Classifier[SettingsT]):
+    """One whose probabilities are the softmax of its logits, and its novelty their free energy."""
+
+    @abstractmethod
+    def _logits(self, images: Images) -> Tensor: ...
+
+    def _probabilities(self, images: Images) -> Tensor:
+        return self._logits(images).softmax(1)
+
+    def _novelty(self, images: Images) -> Tensor:
+        return -self._logits(images).logsumexp(1)

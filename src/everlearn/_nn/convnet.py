@@ -114,11 +114,6 @@ class ConvNet(nn.Module):
     def forward(self, pixels: Tensor, masks: Masks | None = None) -> Tensor:
         return self.logits(self.features(pixels, masks))
 
-    def set_age(self, steps: int) -> None:
-        """Let a young network's batch-norm statistics catch up at once."""
-        for layer in self._layers.values():
-            layer.norm.momentum = max(0.1, 3 / (steps + 3))
-
     def add_classes(self, total: int) -> None:
         extra = total - self.classes
         self.head_weight = nn.Parameter(functional.pad(self.head_weight.detach(), (0, 0, 0, extra)))
@@ -163,3 +158,10 @@ def weights_in_use(plan: Architecture, masks: Masks) -> Tensor:
     open_ = [masks[0].new_full((), plan.widths[0]), *(mask.sum() for mask in masks)]
     used = torch.stack([c.kernel**2 * open_[c.reads] * open_[c.writes] for c in convs]).sum()
     return used / sum(c.kernel**2 * plan.widths[c.reads] * plan.widths[c.writes] for c in convs)
+
+
+def set_age(network: nn.Module, steps: int) -> None:
+    """Let a young network's batch-norm statistics catch up at once."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = max(0.1, 3 / (steps + 3))

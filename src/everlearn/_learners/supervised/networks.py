@@ -99,12 +99,6 @@ class Network(nn.Module):
         logits: Tensor = self.head(self.trunk(pixels))
         return logits
 
-    def set_age(self, steps: int) -> None:
-        """Let a young network's batch-norm statistics catch up at once."""
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = max(0.1, 3 / (steps + 3))
-
     def state(self) -> State:
         return {"layout": self.trunk.layout(), "values": module_state(self)}
 

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from everlearn._core.block import Block, Images, State
 from everlearn._core.seeds import derive_seed
 from everlearn._data.decode import Shape
-from everlearn._learners.classifier import Classifier
+from everlearn._learners.classifier import LogitClassifier
 from everlearn._learners.supervised.training import NetworkSettings, build_optimiser
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import architecture
 from everlearn._nn.averaging import averaged_values, move_average
-from everlearn._nn.convnet import ConvNet
+from everlearn._nn.convnet import ConvNet, set_age
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_unit
 from everlearn._nn.state import module_state, restore_module
@@ -55,7 +55,7 @@ OnlineSettingsT = TypeVar("OnlineSettingsT", bound=OnlineSettings)
 ReplaySettingsT = TypeVar("ReplaySettingsT", bound=ReplaySettings)
 
 
-class Online(Classifier[OnlineSettingsT]):
+class Online(LogitClassifier[OnlineSettingsT]):
     """A method supplies `_loss`. With `averaging`, a moving average of the weights answers."""
 
     @abstractmethod
@@ -72,7 +72,7 @@ class Online(Classifier[OnlineSettingsT]):
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
         if batch.targets.max() >= self._network.classes:
             self._add_classes(int(batch.targets.max()) + 1, self._optimiser.state)
-        self._network.train().set_age(self._steps)
+        set_age(self._network.train(), self._steps)
         loss = self._loss(batch, upload(batch.images, self._device), rng)
         loss.backward()
         self._optimiser.step()
@@ -96,12 +96,6 @@ class Online(Classifier[OnlineSettingsT]):
     def _logits(self, images: Images) -> Tensor:
         network = (self._average or self._network).eval()
         return self._in_chunks(lambda chunk: network(self._pixels(chunk)), images)
-
-    def _probabilities(self, images: Images) -> Tensor:
-        return self._logits(images).softmax(1)
-
-    def _novelty(self, images: Images) -> Tensor:
-        return -self._logits(images).logsumexp(1)
 
     def _networks(self) -> Iterable[nn.Module]:
         return [self._network]

@@ -16,13 +16,14 @@ from everlearn._core.block import Block, Images, Indices, State, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed, generator
 from everlearn._data.decode import Shape
-from everlearn._learners.classifier import Classifier
+from everlearn._learners.classifier import LogitClassifier
 from everlearn._learners.supervised.heads import Head
 from everlearn._learners.supervised.losses import distillation
 from everlearn._learners.supervised.networks import Levels, Network
 from everlearn._learners.supervised.training import NetworkSettings, build_optimiser
 from everlearn._memory.exemplars import herd, refill
 from everlearn._nn.architectures import Architecture, architecture
+from everlearn._nn.convnet import set_age
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_unit
 
@@ -77,7 +78,7 @@ class StepwiseSettings(NetworkSettings):
 StepwiseSettingsT = TypeVar("StepwiseSettingsT", bound=StepwiseSettings)
 
 
-class Stepwise(Classifier[StepwiseSettingsT]):
+class Stepwise(LogitClassifier[StepwiseSettingsT]):
     """A method supplies `_loss`, and overrides the other steps of `_teach` where it differs.
 
     The images that wait are taught at `end_task`. `flush`, or reaching `max_waiting`, teaches them
@@ -190,7 +191,7 @@ class Stepwise(Classifier[StepwiseSettingsT]):
 
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
         settings = self._settings
-        self._network.set_age(self._steps)
+        set_age(self._network, self._steps)
         images = augment(upload(batch.images, self._device), settings.shift, settings.flip, rng)
         loss = self._loss(to_unit(images), upload(batch.targets, self._device))
         loss.backward()
@@ -252,12 +253,6 @@ class Stepwise(Classifier[StepwiseSettingsT]):
             return (
                 _NEAREST_MEAN_SCALE * functional.normalize(self._features(images)) @ self._means.T
             )
-
-    def _probabilities(self, images: Images) -> Tensor:
-        return self._logits(images).softmax(1)
-
-    def _novelty(self, images: Images) -> Tensor:
-        return -self._logits(images).logsumexp(1)
 
     # Saving
 

@@ -15,7 +15,7 @@ from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.mixture import free_energy
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._learners.varigrow.trainer import parameter_groups, statistics_of
-from everlearn._nn.convnet import ConvNet, Masks, weights_in_use
+from everlearn._nn.convnet import ConvNet, Masks, set_age, weights_in_use
 from everlearn._nn.devices import upload
 from everlearn._nn.optimiser import Optimiser, Rule
 from everlearn._nn.pixels import to_maps
@@ -77,7 +77,7 @@ class LatePruning:
     def _recover(self, network: ConvNet, wanted: Tensor, steps: int) -> None:
         optimiser = Optimiser(parameter_groups(network, self._settings), {})
         for step in range(steps):
-            network.set_age(step)
+            set_age(network, step)
             self._misfit(network, None, wanted).backward()
             self._descend(network, optimiser, _PACE * (1 - step / steps))
 

@@ -14,7 +14,7 @@ from everlearn._learners.varigrow.gates import Gates
 from everlearn._learners.varigrow.settings import VariGrowSettings
 from everlearn._nn.architectures import Architecture
 from everlearn._nn.averaging import averaged_values, move_average
-from everlearn._nn.convnet import ConvNet
+from everlearn._nn.convnet import ConvNet, set_age
 from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
 from everlearn._nn.pixels import to_maps
 from everlearn._nn.state import module_state, restore_module
@@ -60,7 +60,7 @@ class Trainer:
     def step(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator, team: Team) -> Tensor:
         """Every rank is given the whole batch and the same `rng`, so they draw the same masks."""
         sparsity, share = self._sparsity, team.share(len(inputs))
-        self._network.set_age(self._age)
+        set_age(self._network, self._age)
         masks = self._gates.sample(rng) if sparsity else None
         logits = self._network(to_maps(inputs[share]), masks)
         loss = functional.cross_entropy(logits, targets[share])
