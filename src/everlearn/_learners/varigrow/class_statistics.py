@@ -3,7 +3,9 @@
 A frozen backbone's features never change, so their class means and shared covariance can be kept
 exactly as the stream goes by (as in streaming LDA: Hayes and Kanan, 2020). Fixed random units on
 top of them let a linear head draw curved boundaries (as in RanPAC: McDonnell et al., 2023). With
-few images the units only add noise, so held-out rows decide whether the head reads them.
+few images the units only add noise, so held-out rows decide whether the head reads them. They also
+decide between the nearest class mean and the one at the least angle, which suits classes of unequal
+spread but cannot tell apart classes that lie in a line.
 """
 
 from typing import NamedTuple
@@ -25,6 +27,13 @@ from everlearn._memory.reservoir import Reservoir
 
 _UNITS_PER_FEATURE = 4
 _MOST_COLUMNS = 2048  # of features and units together; the covariance grows as its square
+
+
+class Form(NamedTuple):
+    """One way to make a discriminant of the statistics."""
+
+    columns: int
+    by_angle: bool = False
 
 
 class _Moments(NamedTuple):
@@ -58,8 +67,9 @@ class _Moments(NamedTuple):
             counts, means.index_put((classes[empty],), rows[firsts[empty]]), self.scatter
         )
 
-    def discriminant(self, columns: int, shrinkage: float | None = None) -> Discriminant:
-        """One that gives no weight beyond the first `columns`."""
+    def discriminant(self, form: Form, shrinkage: float | None = None) -> Discriminant:
+        """One that gives no weight beyond the form's columns."""
+        columns = form.columns
         shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
         centre, covariance = shares @ means, self.scatter[:columns, :columns] / self.counts.sum()
         between = shares @ (means - centre).square()
@@ -67,7 +77,17 @@ class _Moments(NamedTuple):
         spread = spread + 0.1 * spread.mean() + 1e-6
         covariance /= spread.outer(spread)
         head = solve((means - centre) / spread, covariance, self.counts, centre, spread, shrinkage)
+        if form.by_angle:
+            head = _by_angle(head, means, centre)
         return head.padded(len(self.scatter) - columns)
+
+
+def _by_angle(head: Discriminant, means: Tensor, centre: Tensor) -> Discriminant:
+    """The same head with every class mean moved to one distance from `centre`."""
+    known = head.bias.isfinite()
+    distances = ((means - centre).T * head.weight).sum(0).clamp(min=1e-12).sqrt()
+    weight = head.weight * (distances[known].mean() / distances)
+    return Discriminant(weight, (-centre @ weight).where(known, head.bias))
 
 
 class ClassStatistics:
@@ -77,8 +97,9 @@ class ClassStatistics:
         """`widen` adds the random units. `copies` says that the caller lets repeated rows in."""
         self._copies = copies
         units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width)) if widen else 0
-        self.choices = sorted({width, width + units})
-        """The numbers of columns that a discriminant may read."""
+        self.choices = [Form(columns) for columns in sorted({width, width + units})]
+        if widen:
+            self.choices.append(Form(width + units, by_angle=True))
         self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
         scatter = self._units.new_zeros(width + units, width + units)
         self._moments = _Moments(scatter[0, :0].long(), scatter[:0], scatter)
@@ -104,9 +125,9 @@ class ClassStatistics:
         kept = torch.from_numpy(np.isin(np.arange(len(counts)), targets))
         self._moments = _Moments(counts * kept, means.where(kept[:, None], 0), scatter)
 
-    def discriminant(self, columns: int, unlearned: Block, shrinkage: float | None) -> Discriminant:
+    def discriminant(self, form: Form, unlearned: Block, shrinkage: float | None) -> Discriminant:
         """As it comes, so far too sure of itself."""
-        return self._including(unlearned).discriminant(columns, shrinkage)
+        return self._including(unlearned).discriminant(form, shrinkage)
 
     def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
         """The rows of `memory` must all have been added: some are taken out again, to tune on."""
@@ -118,10 +139,9 @@ class ClassStatistics:
         rows, answers = self.expand(features[held_out]), targets[held_out]
         blind = moments.including(rows, answers, sign=-1)
         trials = {
-            columns: calibrate(blind.discriminant(columns).logits(rows), answers)
-            for columns in self.choices
+            form: calibrate(blind.discriminant(form).logits(rows), answers) for form in self.choices
         }
-        best = min(trials, key=lambda columns: trials[columns].loss)
+        best = min(trials, key=lambda form: trials[form].loss)
         return moments.discriminant(best).scaled(trials[best].sharpness)
 
     def _including(self, block: Block) -> _Moments:
@@ -132,9 +152,15 @@ class ClassStatistics:
 
     def state(self) -> State:
         # NumPy does not promise the same random numbers from version to version.
-        return {"units": self._units, **self._moments._asdict()}
+        return {
+            "units": self._units,
+            "angles": self.choices[-1].by_angle,
+            **self._moments._asdict(),
+        }
 
     def restore(self, state: State) -> None:
+        if not state.get("angles"):  # as in files of format 1
+            self.choices = [form for form in self.choices if not form.by_angle]
         self._units = torch.as_tensor(state["units"]).clone()
         self._moments = _Moments(*(torch.as_tensor(state[n]).clone() for n in _Moments._fields))
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from everlearn._core.block import Block, State
-from everlearn._learners.varigrow.class_statistics import ClassStatistics
+from everlearn._learners.varigrow.class_statistics import ClassStatistics, Form
 from everlearn._learners.varigrow.discriminant import Discriminant
 
 _SHARPNESSES = torch.logspace(0, -3, 41, dtype=torch.float32, device="cpu")
@@ -17,7 +17,7 @@ _HALF_LIFE = 256  # rows checked
 
 
 class SpotChecks:
-    """The recent loss on unseen rows, for each choice of columns and each sharpness."""
+    """The recent loss on unseen rows, for each form of discriminant and each sharpness."""
 
     def __init__(self, statistics: ClassStatistics, shrinkage: float | None) -> None:
         self._statistics, self._shrinkage = statistics, shrinkage
@@ -30,7 +30,7 @@ class SpotChecks:
         if self._seen >= self._due and len(known):
             rows = statistics.expand(torch.tensor(known.inputs, device="cpu"))
             answers = torch.tensor(known.targets, device="cpu")
-            heads = [self._head(columns, batch[:0]) for columns in statistics.choices]
+            heads = [self._head(form, batch[:0]) for form in statistics.choices]
             losses = torch.stack([_losses(head.logits(rows), answers) for head in heads])
             self._losses = self._losses * 0.5 ** (len(known) / _HALF_LIFE) + losses
             self._due = self._seen + min(self._seen // 4, _LONGEST_GAP)
@@ -41,8 +41,8 @@ class SpotChecks:
         head = self._head(self._statistics.choices[choice], unlearned)
         return head.scaled(float(_SHARPNESSES[sharpness]))
 
-    def _head(self, columns: int, unlearned: Block) -> Discriminant:
-        return self._statistics.discriminant(columns, unlearned, self._shrinkage)
+    def _head(self, form: Form, unlearned: Block) -> Discriminant:
+        return self._statistics.discriminant(form, unlearned, self._shrinkage)
 
     def state(self) -> State:
         return {"losses": self._losses, "seen": self._seen, "due": self._due}
