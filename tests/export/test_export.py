@@ -52,7 +52,7 @@ def test_a_generative_memorys_head_agrees_with_its_graph(tmp_path):
 # The command's test has the joint head on a backbone.
 @pytest.mark.parametrize(("backbone", "prediction"), [("small", "joint"), ("resnet", "mixture")])
 def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path):
-    settings = {"prediction": prediction, "sparsity": 5}
+    settings = {"prediction": prediction, "sparsity": 5, "pruning": "throughout"}
     if backbone == "small":
         model = grown(small("varigrow", **settings))
     else:

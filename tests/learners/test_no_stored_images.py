@@ -95,7 +95,7 @@ def test_resuming_after_each_flush_equals_one_run(base, tmp_path):
 
 
 def test_the_score_test_works_straight_after_a_flush():
-    model = small(GENERATIVE, evidence="score", width=0.25, batch_size=32)
+    model = small(GENERATIVE, evidence="score", width=0.25, batch_size=32, replay_ratio=0.5)
     model.partial_fit(*bars(768)).flush()
     (event,) = model.partial_fit(np.full((256, SIDE, SIDE), 60, np.uint8), [0] * 256).events_
     assert (event.start, event.causes) == (768, ("energy",))

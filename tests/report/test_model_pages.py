@@ -65,7 +65,7 @@ def test_a_contexts_curve_starts_when_its_classes_arrive(varigrow):
 
 
 def test_the_learning_experts_size_is_what_pruning_then_leaves():
-    model = small("varigrow", sparsity=20.0)
+    model = small("varigrow", sparsity=20.0, pruning="throughout")
     full = model.partial_fit(*bars(1536))._header()["parameters"]
     sizes = text_of(body(model_chapter("m", model), "Experts"))
     model._experts[0].prune()
