@@ -79,6 +79,24 @@ def test_end_task_gives_the_boundary(tmp_path):
     assert len(model.active_dims_) == 2
 
 
+@pytest.mark.parametrize(
+    ("following", "settings", "sealed"),
+    [
+        (A, {}, True),
+        (B, {}, False),
+        (A, {"always_reopen": True}, False),
+        (A, {"spike_warmup": 100}, False),
+    ],
+    ids=["same error", "drawn worse", "switched off", "too young"],
+)
+def test_a_context_with_no_new_factor_keeps_to_the_old_dimensions(following, settings, sealed):
+    model = small("cudos", **{"spike_warmup": 5, **settings}).partial_fit(A, epochs=3)
+    model._model.power[0, 0, -1] = 0  # so that the last dimension is free
+    model.end_task().partial_fit(following).flush()
+    assert model.n_contexts_ == 2
+    assert bool(model._model.spike(1)[-1] < 1e-3) == sealed
+
+
 def test_a_given_boundary_can_lead_back():
     model = small("cudos").partial_fit(A).end_task().partial_fit(B).end_task().partial_fit(A)
     assert [event.kind for event in model.events_] == ["new_context", "return"]
@@ -103,6 +121,7 @@ def test_resuming_across_a_timed_snapshot_equals_one_run(tmp_path):
         {"muon": False},
         {"head_start": False},
         {"detect_contexts": False},
+        {"grey_weight": 1},
         *({name: 0} for name in ("replay_weight", "reuse_weight", "disentangle_weight", "beta")),
         *({name: 0} for name in ("sparsity", "spike_warmup", "input_noise", "reuse_after_warmup")),
         *({name: 0} for name in ("independence", "anchor_weight", "swap_weight")),

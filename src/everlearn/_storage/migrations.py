@@ -9,6 +9,7 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
         "slda": _BILINEAR,
         "cn-dpm": _BILINEAR,
     },
+    3: {"cudos": {"grey_weight": 1.0, "always_reopen": True}},
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State
+from everlearn._core.events import Event
 from everlearn._data.decode import Shape
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
-from everlearn._learners.cudos.model import SPIKE_LOGIT_LIMIT, Model, mean_squares
-from everlearn._learners.cudos.objective import Moment, evaluate
+from everlearn._learners.cudos.model import Model, mean_squares
+from everlearn._learners.cudos.objective import Moment, evaluate, pixel_weight
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.generative import Generative, build_optimiser
 from everlearn._nn.som import neighbourhood_width
@@ -19,6 +20,7 @@ from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
 _HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
+_SCORE_NAME = "reconstruction"
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
@@ -46,7 +48,7 @@ class CUDOS(Generative[CudosSettings]):
         self._snapshot: Model | None = None
         self._snapshot_step = self._context_step = 0
         self._task_ended = False
-        judge = Judge("reconstruction", self._error, _best_fit, two_sided=False, scores_keep=False)
+        judge = Judge(_SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False)
         self._tracker = ContextTracker(self._settings, shape.channels, judge)
         self._connect({})
 
@@ -94,9 +96,17 @@ class CUDOS(Generative[CudosSettings]):
             self._take_snapshot()
             if event.context == self._model.contexts:
                 self._model.add_context(parent=leaving)
+                if self._adds_no_factor(event):
+                    self._model.seal_free_dimensions()
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps
         self._learn(verdict.blocks)
+
+    def _adds_no_factor(self, event: Event) -> bool:
+        """Whether a model that has settled on its dimensions draws the new images as well."""
+        settings = self._settings
+        settled = self._steps - self._context_step >= max(1, 2 * settings.spike_warmup)
+        return settled and not settings.always_reopen and _SCORE_NAME not in event.causes
 
     def _take_snapshot(self) -> None:
         self._snapshot, self._snapshot_step = self._model.snapshot(), self._steps
@@ -131,10 +141,11 @@ class CUDOS(Generative[CudosSettings]):
         if moment.warming_up:
             model.spike_logits[context].grad = None
         loss = outcome.losses["reconstruction"].detach() / pixels[0].numel()
+        loss = loss / pixel_weight(settings, pixels)
         power = mean_squares(outcome.posterior)
         team.average([*self._optimiser.gradients(), loss, power], len(batch))
-        self._optimiser.step()
-        model.spike_logits[context].detach().clamp_(-SPIKE_LOGIT_LIMIT, SPIKE_LOGIT_LIMIT)
+        with model.bounded_spikes(context):
+            self._optimiser.step()
 
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
         model.update_map(outcome.codes, outcome.contexts, width, team)

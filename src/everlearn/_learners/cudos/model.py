@@ -1,6 +1,8 @@
 """CUDOS's generative model: the networks, the map, and one spike vector for each context."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -15,7 +17,8 @@ from everlearn._nn.som import SelfOrganisingMap
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
 from everlearn._nn.team import Team
 
-SPIKE_LOGIT_LIMIT = 6.0
+_SPIKE_LOGIT_LIMIT = 6.0
+_SEALED_LOGIT = -8.0  # beyond the limit, where learning cannot take a spike
 _OPEN_LOGIT = 4.0
 _USAGE_DECAY = 0.98
 _POWER_RATE = 0.1
@@ -57,6 +60,20 @@ class Model(nn.Module):
         self.spike_logits.append(nn.Parameter(inherited, self._has_spikes))
         self.usage = nn.functional.pad(self.usage, (0, 0, 0, 1))
         self.power = torch.cat([self.power, self.power[parent, None]])
+
+    def seal_free_dimensions(self) -> None:
+        """Keep the newest context for good to the dimensions that earlier ones use."""
+        if self._has_spikes:
+            free = self.active()[:-1].amax(0) == 0
+            self.spike_logits[-1].detach().masked_fill_(free, _SEALED_LOGIT)
+
+    @contextmanager
+    def bounded_spikes(self, context: int) -> Iterator[None]:
+        """Whatever moves the context's spikes, they end within bounds, and sealed ones stay."""
+        logits = self.spike_logits[context].detach()
+        sealed = logits < -_SPIKE_LOGIT_LIMIT
+        yield
+        logits.clamp_(-_SPIKE_LOGIT_LIMIT, _SPIKE_LOGIT_LIMIT).masked_fill_(sealed, _SEALED_LOGIT)
 
     def snapshot(self) -> "Model":
         return copy.deepcopy(self).requires_grad_(False)

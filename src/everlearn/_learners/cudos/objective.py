@@ -104,7 +104,13 @@ def evaluate(
             combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
             expected = snapshot.networks.decode(combined).sigmoid_()
             drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
-    return Outcome(losses | _image_terms(model, drawings), posterior, codes, contexts)
+    losses |= _image_terms(model, drawings, pixel_weight(settings, pixels))
+    return Outcome(losses, posterior, codes, contexts)
+
+
+def pixel_weight(settings: CudosSettings, pixels: Tensor) -> float:
+    """The penalties suit three channels; against one, they would leave too few dimensions."""
+    return settings.grey_weight if pixels.shape[1] == 1 else 1
 
 
 def prior_terms(
@@ -151,13 +157,13 @@ def _replay(snapshot: Model, count: int, rng: np.random.Generator) -> _Replay:
 
 
 def _image_terms(
-    model: Model, drawings: dict[str, tuple[Tensor, Tensor, float]]
+    model: Model, drawings: dict[str, tuple[Tensor, Tensor, float]], scale: float
 ) -> dict[str, Tensor]:
     """Eq. 3's first term and Eq. 6 and 10, as cross-entropy summed over the pixels."""
     codes = [code for code, _, _ in drawings.values()]
     drawn = model.networks.decode(torch.cat(codes)).split([len(code) for code in codes])
     return {
         name: functional.binary_cross_entropy_with_logits(logits, target, reduction="sum")
-        * (weight / len(target))
+        * (scale * weight / len(target))
         for (name, (_, target, weight)), logits in zip(drawings.items(), drawn, strict=True)
     }

@@ -26,6 +26,8 @@ class CudosSettings(GenerativeSettings, TrackerSettings):
         "anchor_weight": 0.0,
         "swap_weight": 0.0,
         "head_start": False,
+        "always_reopen": True,
+        "grey_weight": 1.0,
     }
 
     max_contexts: int = Field(default=10, ge=1)
@@ -50,3 +52,5 @@ class CudosSettings(GenerativeSettings, TrackerSettings):
     anchor_weight: float = Field(default=100.0, ge=0)
     swap_weight: float = Field(default=10.0, ge=0)
     head_start: bool = True
+    always_reopen: bool = False
+    grey_weight: float = Field(default=4.0, gt=0)
