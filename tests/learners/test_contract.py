@@ -254,3 +254,11 @@ def test_the_paper_preset_runs(method):
     model = everlearn.create(method, preset="paper", device="cpu", **brief)
     model.partial_fit(*bars(4)).flush()
     assert np.isfinite(answers(model, PROBE[:2])).all()
+
+
+@pytest.mark.parametrize("axis", [0, 2, 3], ids=["order", "mirror", "channels"])
+def test_a_reversed_view_of_an_array_is_read_like_its_copy(method, axis):
+    images, labels = bars(96)
+    model = small(method).partial_fit(images, labels).flush()
+    view = np.flip(images[:4, ..., None], axis)
+    np.testing.assert_array_equal(answers(model, view), answers(model, view.copy()))

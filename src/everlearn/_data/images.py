@@ -66,7 +66,8 @@ def to_working_size(pictures: Pictures, shape: Shape) -> Images:
     """The result may be the caller's own array: copy whatever is kept."""
     size = (shape.side, shape.side, shape.channels)
     if isinstance(pictures, np.ndarray) and pictures.shape[1:] == size:
-        return pictures
+        # torch cannot read a view that runs backwards, such as `images[..., ::-1]`.
+        return pictures.copy() if min(pictures.strides) < 0 else pictures
     check_unpacked_size(f"a batch of {len(pictures):,} images", len(pictures) * shape.image_bytes)
     images = np.empty((len(pictures), *size), np.uint8)
     for row, outcome in enumerate(decode_each(pictures, shape)):
