@@ -32,11 +32,19 @@ class Shape(NamedTuple):
     def image_bytes(self) -> int:
         return self.side * self.side * self.channels
 
+    @property
+    def enlarging(self) -> Image.Resampling:
+        return Image.Resampling.BILINEAR
+
 
 class SharpShape(Shape):
     """One that smaller pictures are enlarged to with less blur, which pretrained models mind."""
 
     __slots__ = ()
+
+    @property
+    def enlarging(self) -> Image.Resampling:
+        return Image.Resampling.LANCZOS
 
 
 def natural_shape(picture: Picture) -> Shape:
@@ -52,8 +60,7 @@ def decode(picture: Picture, shape: Shape) -> NDArray[np.uint8]:
             image.draft(None, (4 * shape.side, 4 * shape.side))  # JPEG decodes at reduced size
         flat = _over_white(_to_8_bit(ImageOps.exif_transpose(image)))
         flat = flat.convert("L" if shape.channels == 1 else "RGB")
-        sharp = isinstance(shape, SharpShape) and max(flat.size) < shape.side
-        method = Image.Resampling.LANCZOS if sharp else Image.Resampling.BILINEAR
+        method = shape.enlarging if max(flat.size) < shape.side else Image.Resampling.BILINEAR
         flat = flat.resize((shape.side, shape.side), method)
         return np.asarray(flat).reshape(shape.side, shape.side, shape.channels)
 

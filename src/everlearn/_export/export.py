@@ -50,7 +50,7 @@ def export(model: Learner[Any], path: PathLike) -> Exported:
     size = (_RANDOM_PROBES, *subject.typical.shape[1:])
     noise = np.random.default_rng(0).integers(0, 256, size, np.uint8)
     probes = np.concatenate([subject.typical, noise])
-    enlarging = "LANCZOS" if model.settings.get("sharp_enlarging") else "BILINEAR"
+    enlarging = model._fitted_shape().enlarging.name
     metadata = {"method": model._METHOD, "enlarging": enlarging, **subject.metadata}
     try:
         content = to_onnx(subject.graph, torch.from_numpy(noise), subject.output, metadata)

@@ -12,7 +12,7 @@ from everlearn._core.events import Event
 from everlearn._data.decode import Shape
 from everlearn._drift.tracker import ContextTracker, Judge, Verdict
 from everlearn._learners.cudos.model import Model, mean_squares
-from everlearn._learners.cudos.objective import Moment, evaluate, pixel_weight
+from everlearn._learners.cudos.objective import Moment, evaluate
 from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._learners.generative import Generative, build_optimiser
 from everlearn._nn.som import neighbourhood_width
@@ -140,9 +140,7 @@ class CUDOS(Generative[CudosSettings]):
         torch.stack(list(outcome.losses.values())).sum().backward()
         if moment.warming_up:
             model.spike_logits[context].grad = None
-        loss = outcome.losses["reconstruction"].detach() / pixels[0].numel()
-        loss = loss / pixel_weight(settings, pixels)
-        power = mean_squares(outcome.posterior)
+        loss, power = outcome.pixel_loss, mean_squares(outcome.posterior)
         team.average([*self._optimiser.gradients(), loss, power], len(batch))
         with model.bounded_spikes(context):
             self._optimiser.step()

@@ -25,6 +25,8 @@ from everlearn._nn.spike_slab import (
 class Outcome(NamedTuple):
     losses: dict[str, Tensor]
     """Weighted, in nats for each image. Their sum is Eq. 11, with the terms of `separation`."""
+    pixel_loss: Tensor
+    """The reconstruction's cross-entropy for each pixel value, unweighted, to report."""
     posterior: SpikeSlab
     codes: Draw
     """New and replayed, for the map to learn from."""
@@ -104,13 +106,11 @@ def evaluate(
             combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
             expected = snapshot.networks.decode(combined).sigmoid_()
             drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
-    losses |= _image_terms(model, drawings, pixel_weight(settings, pixels))
-    return Outcome(losses, posterior, codes, contexts)
-
-
-def pixel_weight(settings: CudosSettings, pixels: Tensor) -> float:
-    """The penalties suit three channels; against one, they would leave too few dimensions."""
-    return settings.grey_weight if pixels.shape[1] == 1 else 1
+    # The penalties suit three channels; against one, they would leave too few dimensions.
+    scale = settings.grey_weight if pixels.shape[1] == 1 else 1
+    losses |= _image_terms(model, drawings, scale)
+    pixel_loss = losses["reconstruction"].detach() / pixels[0].numel() / scale
+    return Outcome(losses, pixel_loss, posterior, codes, contexts)
 
 
 def prior_terms(
