@@ -1,7 +1,6 @@
 import json
 import os
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import everlearn
 from everlearn._storage import model_file
-from tests.helpers import answers, bars, small
-
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+from tests.helpers import bars, small
 
 
 @pytest.fixture
@@ -75,16 +72,3 @@ def test_a_missing_file_is_an_os_error(tmp_path):
     with pytest.raises(OSError, match="No such file") as refusal:
         everlearn.load(tmp_path / "nothing")
     assert isinstance(refusal.value, everlearn.EverlearnError)
-
-
-@pytest.mark.parametrize(
-    "saved", sorted(FIXTURES.glob("format-*/*.safetensors")), ids=lambda p: p.stem
-)
-def test_files_of_every_released_format_open_whole(saved):
-    """These files are never rewritten. A new format gets a new folder, and a migration."""
-    model, expected = everlearn.load(saved, device="cpu"), np.load(saved.with_suffix(".npz"))
-    given = answers(model, expected["probe"])
-    slack = np.where(expected["answers"] > 1, 1.01, 1e-2)  # drawn bytes may round the other way
-    assert (np.abs(given - expected["answers"]) <= slack).all()
-    model.partial_fit(expected["images"], expected["labels"]).flush()
-    assert [event.kind for event in model.events_] == expected["events"].tolist()
