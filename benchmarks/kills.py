@@ -20,7 +20,8 @@ from PIL import Image
 
 import everlearn
 import everlearn._cli.learn
-from everlearn._cli import app, checkpoints, job
+from everlearn._cli import app, job
+from everlearn._cli import autosave as checkpoints
 from everlearn._storage import model_file
 
 PHASE = 500

@@ -15,7 +15,7 @@ import torch
 from common import feeder, record, seconds, split_cifar100
 
 import everlearn
-from everlearn._nn.team import ALONE, Team, launched_team
+from everlearn._nn.process_group import ALONE, Team, launched_team
 from everlearn._streams.splits import floor_split
 from everlearn.datasets import Dataset
 

@@ -13,8 +13,8 @@ import torch
 from common import feeder, paired_ratio, record, seconds, split_cifar100
 
 import everlearn
-from everlearn._learners.varigrow.expert import Expert
 from everlearn._nn.pixels import to_maps
+from everlearn._varigrow.expert import Expert
 
 SHORT_STREAM = 6000
 STREAM_SCRIPT = """

@@ -16,8 +16,8 @@ from common import feeder, record, seconds, split_cifar100
 from torch.utils.flop_counter import FlopCounterMode
 
 import everlearn
-from everlearn._learners.cudos import objective
-from everlearn._learners.cudos.model import Model
+from everlearn._cudos import objective
+from everlearn._cudos.model import Model
 from everlearn._streams.splits import floor_split
 
 ROUNDS = 21

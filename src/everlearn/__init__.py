@@ -13,12 +13,12 @@ from everlearn._core.errors import (
 )
 from everlearn._core.events import Event
 from everlearn._core.version import __version__
-from everlearn._learners.registry import create, load, methods
+from everlearn._registry import create, load, methods
 
 if TYPE_CHECKING:
     from everlearn import datasets, metrics
-    from everlearn._learners.cudos.learner import CUDOS
-    from everlearn._learners.varigrow.learner import VariGrow
+    from everlearn._cudos.learner import CUDOS
+    from everlearn._varigrow.learner import VariGrow
 
 __all__ = [
     "CUDOS",
@@ -42,7 +42,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Import torch only when a learner is asked for, so that the command line starts fast."""
     if name in ("CUDOS", "VariGrow"):
-        return importlib.import_module("everlearn._learners.registry").learner_class(name)
+        return importlib.import_module("everlearn._registry").learner_class(name)
     if name in ("datasets", "metrics"):
         return importlib.import_module(f"everlearn.{name}")
     raise AttributeError(f"module 'everlearn' has no attribute {name!r}")

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import checkpoints
+from everlearn._cli import autosave as checkpoints
 from everlearn._cli import follow as following
 from everlearn._storage import model_file
 from tests.helpers import answers, bars, chain, inverted, small, write_classes, write_image

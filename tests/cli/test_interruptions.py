@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import everlearn
-from everlearn._cli import checkpoints
+from everlearn._cli import autosave as checkpoints
 from everlearn._cli.job import Job
 from everlearn._storage import lock
 from tests.helpers import bars, there_and_back, write_classes
@@ -18,7 +18,8 @@ COMMAND = "learn stream.npz --epochs 2 --set width=0.25 --model"
 
 KILLED_WHILE_SAVING = """
 import os, signal
-from everlearn._cli import app, checkpoints
+from everlearn._cli import app
+from everlearn._cli import autosave as checkpoints
 checkpoints.Checkpoints.is_due = lambda _: True
 syncs = iter(range(6, -1, -1))
 os.fsync = lambda _: next(syncs) or os.kill(os.getpid(), signal.SIGKILL)

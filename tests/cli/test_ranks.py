@@ -16,10 +16,11 @@ import pytest
 import torch
 
 import everlearn
-from everlearn._cli import checkpoints, learn
+from everlearn._cli import autosave as checkpoints
+from everlearn._cli import learn
 from everlearn._data import images as image_reading
-from everlearn._learners.base import Learner
-from everlearn._nn.backbone import Backbone
+from everlearn._frontend.backbone import Backbone
+from everlearn._learner.base import Learner
 from everlearn._storage import lock
 from tests.backbones import save_backbone
 from tests.cli.launch import launch

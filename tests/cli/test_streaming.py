@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import checkpoints, inputs
+from everlearn._cli import autosave as checkpoints
+from everlearn._cli import inputs
 from everlearn._cli.inputs import Source
 from everlearn._data import images as image_reading
 from everlearn._data.decode import Shape

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from everlearn._drift.census import Census
-from everlearn._drift.timeline import POINTS, Timeline
+from everlearn._monitor.contexts.census import Census
+from everlearn._monitor.contexts.timeline import POINTS, Timeline
 from tests.helpers import bars, small, there_and_back
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from everlearn._core.block import Block
-from everlearn._drift.appearance import Appearance
-from everlearn._drift.tracker import ContextTracker, Judge, TrackerSettings
+from everlearn._monitor.contexts.appearance import Appearance
+from everlearn._monitor.contexts.tracker import ContextTracker, Judge, TrackerSettings
 
 
 def run(marked_from, effect, jolt_at=None, two_sided=True):

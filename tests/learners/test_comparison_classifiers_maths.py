@@ -9,16 +9,16 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import nn, tensor
 
+from everlearn._baselines.methods import aanets, bic, der, icarl, podnet, rpsnet, slda, wa
+from everlearn._baselines.methods.der_plus_plus import logit_error
+from everlearn._baselines.supervised import losses
+from everlearn._baselines.supervised.columns import Column, DenseVae
+from everlearn._baselines.supervised.exemplars import herd, ranks
+from everlearn._baselines.supervised.heads import CosineHead
+from everlearn._baselines.supervised.networks import Levels
+from everlearn._baselines.supervised.stepwise import StepwiseSettings
 from everlearn._core.block import Block
-from everlearn._learners.comparisons import aanets, bic, der, icarl, podnet, rpsnet, slda, wa
-from everlearn._learners.comparisons.der_plus_plus import logit_error
-from everlearn._learners.supervised import losses
-from everlearn._learners.supervised.heads import CosineHead
-from everlearn._learners.supervised.networks import Levels
-from everlearn._learners.supervised.stepwise import StepwiseSettings
-from everlearn._memory.exemplars import herd, ranks
 from everlearn._nn.architectures import architecture
-from everlearn._nn.columns import Column, DenseVae
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.optimiser import Optimiser, Rule
 from tests.helpers import bars, small

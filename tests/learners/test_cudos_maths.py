@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.distributions import Normal
 
+from everlearn._cudos import objective
+from everlearn._cudos.model import Model
+from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import Shape
-from everlearn._learners.cudos import objective
-from everlearn._learners.cudos.model import Model
-from everlearn._learners.cudos.settings import CudosSettings
 from everlearn._nn.som import SelfOrganisingMap, neighbourhood_width
 from everlearn._nn.spike_slab import Draw, SpikeSlab
 

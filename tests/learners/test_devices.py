@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import everlearn
+from everlearn._baselines.variational.learner import Variational
 from everlearn._core.block import Block
-from everlearn._learners import base
-from everlearn._learners.variational.learner import Variational
+from everlearn._learner import base
 from everlearn._nn import devices, optimiser
 from tests.helpers import GENERATIVE, answers, bars, small, there_and_back
 

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 import everlearn
 from everlearn._core.block import Block
 from everlearn._data.decode import Shape
-from everlearn._drift.signature import signatures
-from everlearn._learners.varigrow.generator import Generator
-from everlearn._learners.varigrow.spaces import Pixels
+from everlearn._monitor.contexts.signature import signatures
 from everlearn._report.model import model_chapter
+from everlearn._varigrow.generator import Generator
+from everlearn._varigrow.spaces import Pixels
 from tests.backbones import save_backbone
 from tests.helpers import GENERATIVE, SIDE, bars, chain, content, inverted, small
 from tests.report.pages import body, text_of

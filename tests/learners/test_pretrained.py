@@ -12,10 +12,10 @@ from sklearn.datasets import load_digits
 import everlearn
 from everlearn._core.block import Block
 from everlearn._data.decode import Shape
-from everlearn._learners.varigrow.class_statistics import ClassStatistics
-from everlearn._learners.varigrow.discriminant import fit_discriminant
+from everlearn._frontend import backbone
 from everlearn._memory.reservoir import Reservoir
-from everlearn._nn import backbone
+from everlearn._stats.class_statistics import ClassStatistics
+from everlearn._stats.discriminant import fit_discriminant
 from everlearn._storage import model_file
 from tests.backbones import on_backbone, save_backbone
 from tests.helpers import answers, bars, chain, content, there_and_back

@@ -4,9 +4,9 @@ import functools
 
 import pytest
 
-from everlearn._learners.varigrow import learner
-from everlearn._nn import backbone
-from everlearn._nn.backbone import Backbone
+from everlearn._frontend import backbone
+from everlearn._frontend.backbone import Backbone
+from everlearn._varigrow import learner
 from tests.backbones import save_backbone
 from tests.helpers import GENERATIVE, SIDE, SMALL
 from tests.learners import test_contract as contract

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from everlearn._baselines.methods.vase import atypicality
 from everlearn._core.block import Block
-from everlearn._learners.comparisons.vase import atypicality
 from everlearn._nn.distributions import Gaussian
 from tests.helpers import SIDE, bars, small
 

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from everlearn._learners.varigrow.discriminant import fit_discriminant
-from everlearn._learners.varigrow.gates import Gates
-from everlearn._learners.varigrow.mixture import free_energy, log_mixing
-from everlearn._learners.varigrow.votes import with_votes
+from everlearn._stats.discriminant import fit_discriminant
+from everlearn._varigrow.gates import Gates
+from everlearn._varigrow.mixture import free_energy, log_mixing
+from everlearn._varigrow.votes import with_votes
 from tests.helpers import bars, chain, inverted, small, there_and_back
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from everlearn._core.errors import InputError, reason
-from everlearn._learners.base import Learner
-from everlearn._learners.registry import learner_class
+from everlearn._learner.base import Learner
+from everlearn._registry import learner_class
 
 
 def entrant_class(method: str) -> type[Any]:

@@ -23,9 +23,9 @@ from everlearn._core.errors import EverlearnError
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed
 from everlearn._figures.energies import EnergyTrace
-from everlearn._learners.base import Learner
-from everlearn._learners.varigrow.learner import VariGrow
+from everlearn._learner.base import Learner
 from everlearn._metrics.changes import change_scores, false_growths
+from everlearn._varigrow.learner import VariGrow
 
 _TRACED_IMAGES = 64  # of each call
 

@@ -8,8 +8,8 @@ from everlearn._cli import terminal
 from everlearn._cli.job import Job
 from everlearn._core.errors import ImageFileError
 from everlearn._data.decode import natural_shape
-from everlearn._learners.base import Learner
-from everlearn._learners.varigrow.learner import VariGrow
+from everlearn._learner.base import Learner
+from everlearn._varigrow.learner import VariGrow
 
 _LITTLE_TRAINING = 2000  # images, each counted once in every epoch
 _FEW_IMAGES = 5000

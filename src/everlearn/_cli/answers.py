@@ -14,8 +14,8 @@ from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.files import atomic_write
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
-from everlearn._learners.base import Learner
-from everlearn._learners.registry import load
+from everlearn._learner.base import Learner
+from everlearn._registry import load
 
 
 def run_predict(source: Source, path: Path, out: Path | None, device: str | None) -> None:

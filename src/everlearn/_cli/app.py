@@ -8,7 +8,7 @@ import typer
 from everlearn._cli import terminal
 from everlearn._core.errors import EverlearnError, InputError
 from everlearn._core.version import __version__
-from everlearn._learners.registry import methods
+from everlearn._registry import methods
 
 app = typer.Typer(
     help="Learn from a changing stream of images, with no task boundaries.",

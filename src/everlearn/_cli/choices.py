@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from everlearn._core.errors import InputError
-from everlearn._learners.base import Learner
-from everlearn._learners.registry import create, learner_class, load
+from everlearn._learner.base import Learner
+from everlearn._registry import create, learner_class, load
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ import numpy as np
 from everlearn._cli import terminal
 from everlearn._cli.summary import describe
 from everlearn._core.files import atomic_write
+from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._data.named import read_named
 from everlearn._figures.pictures import Row, save_sheet, traversal_sheet
-from everlearn._learners.base import Learner
-from everlearn._learners.cudos.learner import CUDOS
-from everlearn._learners.varigrow.learner import VariGrow
+from everlearn._learner.base import Learner
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
 from everlearn._report.model import model_chapter
 from everlearn._report.page import Chapter, write_page
 from everlearn._streams.splits import class_split, floor_split, shuffled_rows
+from everlearn._varigrow.learner import VariGrow
 
 _DIGIT_STEPS = 5
 _DIGITS_PER_STEP = 2048

@@ -11,12 +11,12 @@ from everlearn._cli.answers import fitted_shape
 from everlearn._cli.inputs import Source, match_labels
 from everlearn._core.block import Images, Indices
 from everlearn._core.errors import InputError
+from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
-from everlearn._learners.classifier import Classifier
-from everlearn._learners.cudos.learner import CUDOS
-from everlearn._learners.registry import load
+from everlearn._learner.classifier import Classifier
 from everlearn._metrics.classification import class_report
 from everlearn._metrics.reconstruction import squared_errors
+from everlearn._registry import load
 
 Batches = Iterator[tuple[Indices, Images]]
 

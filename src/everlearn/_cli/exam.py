@@ -6,8 +6,8 @@ from everlearn._cli import terminal
 from everlearn._cli.inputs import Source
 from everlearn._core.errors import InputError
 from everlearn._data.decode import Shape
-from everlearn._learners.base import Learner
-from everlearn._learners.classifier import Classifier
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
 
 _REGULAR_SITTINGS = 10  # in one job
 

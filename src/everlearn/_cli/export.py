@@ -5,7 +5,7 @@ from pathlib import Path
 from everlearn._cli import terminal
 from everlearn._core.errors import InputError
 from everlearn._export.export import export
-from everlearn._learners.registry import load
+from everlearn._registry import load
 
 
 def run_export(path: Path, out: Path) -> None:

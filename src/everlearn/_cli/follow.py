@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from everlearn._cli import terminal
-from everlearn._cli.checkpoints import Checkpoints, deferred_signals
+from everlearn._cli.autosave import Checkpoints, deferred_signals
 from everlearn._cli.choices import Choices, working_size
 from everlearn._cli.inputs import Source, decode_quietly, match_labels, shape_of
 from everlearn._cli.job import IMAGES_PER_CALL
@@ -18,8 +18,8 @@ from everlearn._core.seeds import generator
 from everlearn._data.arrivals import Arrival, Arrivals
 from everlearn._data.decode import Shape
 from everlearn._data.labels import Label
-from everlearn._learners.base import Learner
-from everlearn._learners.classifier import Classifier
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
 from everlearn._storage import lock
 
 _SECONDS_BETWEEN_LOOKS = 1.0

@@ -26,7 +26,7 @@ from everlearn._data.images import (
 from everlearn._data.labels import Label
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.sources import open_source
-from everlearn._nn.team import ALONE, Team
+from everlearn._nn.process_group import ALONE, Team
 
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20

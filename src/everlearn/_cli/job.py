@@ -15,7 +15,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
 from everlearn._data.images import as_pictures
 from everlearn._data.spool import Spool, open_spool
-from everlearn._nn.team import Team
+from everlearn._nn.process_group import Team
 
 IMAGES_PER_CALL = 256
 

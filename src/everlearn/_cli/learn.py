@@ -11,7 +11,7 @@ import numpy as np
 
 from everlearn._cli import terminal
 from everlearn._cli.advice import advise
-from everlearn._cli.checkpoints import Checkpoints, deferred_signals
+from everlearn._cli.autosave import Checkpoints, deferred_signals
 from everlearn._cli.choices import Choices, working_size
 from everlearn._cli.exam import Exam
 from everlearn._cli.inputs import Source, match_labels, shape_of
@@ -20,8 +20,8 @@ from everlearn._cli.ranks import enlist, leave
 from everlearn._cli.summary import describe
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
-from everlearn._learners.base import Learner
-from everlearn._learners.classifier import Classifier
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
 from everlearn._storage import lock
 
 

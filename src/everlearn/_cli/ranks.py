@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 from everlearn._cli import terminal
 from everlearn._core.errors import DivergenceError, InputError
-from everlearn._learners.base import Learner
-from everlearn._nn.team import SharedError, Team, launched_team
+from everlearn._learner.base import Learner
+from everlearn._nn.process_group import SharedError, Team, launched_team
 
 
 @contextmanager

@@ -11,9 +11,9 @@ from everlearn._cli.answers import read_for
 from everlearn._cli.inputs import Source, match_labels
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
-from everlearn._learners.base import Learner
-from everlearn._learners.classifier import Classifier
-from everlearn._learners.registry import load
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
+from everlearn._registry import load
 from everlearn._report.bench import bench_chapter
 from everlearn._report.model import model_chapter
 from everlearn._report.page import write_page

@@ -12,11 +12,11 @@ from everlearn._core.block import Images
 from everlearn._core.errors import InputError
 from everlearn._core.extras import require
 from everlearn._core.files import PathLike, atomic_write
+from everlearn._cudos.learner import CUDOS
 from everlearn._export.graphs import Graph, cudos_graph, varigrow_graph
-from everlearn._learners.base import Learner
-from everlearn._learners.cudos.learner import CUDOS
-from everlearn._learners.varigrow.learner import VariGrow
-from everlearn._nn.checkpoint import first_line
+from everlearn._frontend.hub import first_line
+from everlearn._learner.base import Learner
+from everlearn._varigrow.learner import VariGrow
 
 TOLERANCE = 1e-4
 _TYPICAL_PROBES, _RANDOM_PROBES = 12, 4

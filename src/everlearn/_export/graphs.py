@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
-from everlearn._learners.cudos.learner import CUDOS
-from everlearn._learners.varigrow.discriminant import Discriminant
-from everlearn._learners.varigrow.expert import Expert
-from everlearn._learners.varigrow.learner import VariGrow
-from everlearn._learners.varigrow.mixture import free_energy, mix
-from everlearn._learners.varigrow.votes import with_votes
+from everlearn._cudos.learner import CUDOS
 from everlearn._nn.pixels import thumbnails, to_maps, to_unit
+from everlearn._stats.discriminant import Discriminant
+from everlearn._varigrow.expert import Expert
+from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.mixture import free_energy, mix
+from everlearn._varigrow.votes import with_votes
 
 Answer = Callable[[Tensor], Tensor]
 

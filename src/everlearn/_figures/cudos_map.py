@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from everlearn._core.block import Images, Indices
-from everlearn._learners.cudos.learner import CUDOS
+from everlearn._cudos.learner import CUDOS
 
 NO_OWNER = -1
 _LEAST_OCCUPANCY = 0.05  # of an even share; old wins fade but never reach zero

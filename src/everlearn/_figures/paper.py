@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
 from everlearn._core.seeds import generator
+from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._figures.cudos_map import NO_OWNER, MapView, view_map
 from everlearn._figures.pictures import Coder, traversal_sheet
 from everlearn._figures.png import png
-from everlearn._learners.cudos.learner import CUDOS
 
 __all__ = ["final_figures", "traversal_sheet"]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from everlearn._core.block import Indices
 from everlearn._data.dataset import Dataset
 from everlearn._data.labels import Label
-from everlearn._learners.classifier import Classifier
+from everlearn._learner.classifier import Classifier
 from everlearn._report.charts import Chart, Line, count_axis, value_axis
 from everlearn._report.history import MOST_CONTEXTS, History
 from everlearn._report.page import Section, section

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._figures.cudos_map import NO_OWNER, view_map
 from everlearn._figures.pictures import traversal
-from everlearn._learners.cudos.learner import CUDOS
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
 from everlearn._report.history import MOST_CONTEXTS, History, Picture, Portrait

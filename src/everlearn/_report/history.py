@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everlearn._core.events import Event
-from everlearn._drift.tracker import ContextTracker
+from everlearn._monitor.contexts.tracker import ContextTracker
 from everlearn._report.charts import Axis, Band, Chart, Line, count_axis, ratio_axis
 from everlearn._report.page import Section, section
 from everlearn._report.words import counted, listed

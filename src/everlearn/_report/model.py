@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
-from everlearn._learners.base import Learner
-from everlearn._learners.classifier import Classifier
-from everlearn._learners.cudos.learner import CUDOS
-from everlearn._learners.varigrow.learner import VariGrow
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
 from everlearn._report import cudos, varigrow
 from everlearn._report.classifier import accuracy_section, confusion_section, examine
 from everlearn._report.page import Chapter, Section, section
 from everlearn._report.words import counted, listed, shown
+from everlearn._varigrow.learner import VariGrow
 
 _CLASSES_NAMED = 12
 

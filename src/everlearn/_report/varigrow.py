@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from everlearn._core.block import Indices
 from everlearn._data.dataset import Dataset
-from everlearn._learners.varigrow.expert import Expert
-from everlearn._learners.varigrow.learner import VariGrow
 from everlearn._report.classifier import (
     Exam,
     accuracy_section,
@@ -22,6 +20,8 @@ from everlearn._report.history import MOST_CONTEXTS, History, Picture, Portrait
 from everlearn._report.page import Section, section
 from everlearn._report.pictures import thumbnail
 from everlearn._report.words import counted, listed, shown
+from everlearn._varigrow.expert import Expert
+from everlearn._varigrow.learner import VariGrow
 
 _PICTURES = 12
 _CLASSES_NAMED = 12

@@ -1,0 +1,1 @@
+"""The 23 methods that CUDOS and VariGrow are compared with."""

@@ -1,0 +1,188 @@
+"""CUDOS's life cycle: watch the stream, snapshot at each change, learn, encode and draw."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from everlearn._core.block import Block, Images, State
+from everlearn._core.events import Event
+from everlearn._cudos.model import Model, mean_squares
+from everlearn._cudos.objective import Moment, evaluate
+from everlearn._cudos.settings import CudosSettings
+from everlearn._data.decode import Shape
+from everlearn._learner.encoder import Generative, build_optimiser
+from everlearn._monitor.contexts.tracker import ContextTracker, Judge, Verdict
+from everlearn._nn.som import neighbourhood_width
+from everlearn._nn.state import module_state, restore_module
+
+_SPIKE_LEARNING_RATE = 0.04
+_HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
+_SCORE_NAME = "reconstruction"
+_SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
+_ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
+
+
+class CUDOS(Generative[CudosSettings]):
+    """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
+
+    Settings are keywords, such as `seed`, `preset`, `latents` and `max_contexts`;
+    `docs/settings.md` lists them all.
+    """
+
+    _METHOD = "cudos"
+    _SETTINGS = CudosSettings
+    _DIVIDES_WORK = True
+
+    def end_task(self) -> Self:
+        """Say that the next images belong to another context. Also flushes."""
+        if self._shape is not None:
+            self.flush()
+            self._task_ended = True
+        return self
+
+    def _build(self, shape: Shape) -> None:
+        self._model = Model(self._settings, shape).to(self._device)
+        self._snapshot: Model | None = None
+        self._snapshot_step = self._context_step = 0
+        self._task_ended = False
+        judge = Judge(_SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False)
+        self._tracker = ContextTracker(self._settings, shape.channels, judge)
+        self._connect({})
+
+    def _connect(self, moments: State) -> None:
+        self._optimiser = build_optimiser(
+            self._settings, self._model, moments, spike_logits=_SPIKE_LEARNING_RATE
+        )
+
+    # Codes and pictures
+
+    def _active(self) -> Tensor:
+        return self._model.active()
+
+    def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Where no context's spike is on, the posterior is a point mass at zero."""
+        mean, log_variance = self._model.networks.encode(pixels)
+        used = self._active().any(0)
+        return mean.where(used, 0), (0.5 * log_variance).exp().where(used, 0)
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self._model.networks.decode(codes)
+
+    def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._decode(self._model.draw_from_prior(contexts, rng).code)
+
+    # Contexts
+
+    def _absorb(self, block: Block) -> None:
+        leaving = self._tracker.current
+        if self._task_ended:
+            self._task_ended = False
+            self._carry_out(self._tracker.begin_task(block), leaving)
+        elif self._settings.detect_contexts:
+            self._carry_out(self._tracker.review(block), leaving)
+        else:
+            self._carry_out(self._tracker.accept(block), leaving)
+
+    def _settle(self) -> None:
+        leaving = self._tracker.current
+        self._carry_out(self._tracker.settle(), leaving)
+
+    def _carry_out(self, verdict: Verdict, leaving: int) -> None:
+        if event := verdict.event:
+            self._events.append(event)
+            self._take_snapshot()
+            if event.context == self._model.contexts:
+                self._model.add_context(parent=leaving)
+                if self._adds_no_factor(event):
+                    self._model.seal_free_dimensions()
+                self._connect(self._optimiser.state)
+                self._context_step = self._steps
+        self._learn(verdict.blocks)
+
+    def _adds_no_factor(self, event: Event) -> bool:
+        """Whether a model that has settled on its dimensions draws the new images as well."""
+        settings = self._settings
+        settled = self._steps - self._context_step >= max(1, 2 * settings.spike_warmup)
+        return settled and not settings.always_reopen and _SCORE_NAME not in event.causes
+
+    def _take_snapshot(self) -> None:
+        self._snapshot, self._snapshot_step = self._model.snapshot(), self._steps
+
+    def _error(self, images: Images, context: int) -> Tensor:
+        """Eq. 5's reconstruction error under one context's spikes, on a log scale."""
+        networks, active = self._model.networks, self._model.active()[context]
+
+        def log_error(chunk: Images) -> Tensor:
+            pixels = self._pixels(chunk)
+            drawn = networks.decode(networks.encode(pixels)[0] * active).sigmoid_()
+            return (drawn.sub_(pixels).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
+
+        stride = max(1, min(2, len(images) // _SCORED_IMAGES))
+        return self._finite(self._in_shares(log_error, images[::stride]))
+
+    # Learning
+
+    def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
+        settings, model, context = self._settings, self._model, self._tracker.current
+        if settings.snapshot_every and self._steps - self._snapshot_step >= settings.snapshot_every:
+            self._take_snapshot()
+        if not self._steps:
+            model.networks.centre_on(self._pixels(batch.images))
+        team, age = self._team, self._steps - self._context_step
+        pixels = self._pixels(batch.images[team.share(len(batch))])
+        maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
+        warmup = settings.spike_warmup
+        moment = Moment(context, age < warmup, age < _HEAD_START * warmup, maturity)
+        outcome = evaluate(model, self._snapshot, pixels, moment, settings, team.own(rng))
+        torch.stack(list(outcome.losses.values())).sum().backward()
+        if moment.warming_up:
+            model.spike_logits[context].grad = None
+        loss, power = outcome.pixel_loss, mean_squares(outcome.posterior)
+        team.average([*self._optimiser.gradients(), loss, power], len(batch))
+        with model.bounded_spikes(context):
+            self._optimiser.step()
+
+        width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
+        model.update_map(outcome.codes, outcome.contexts, width, team)
+        model.update_power(power, context)
+        return loss
+
+    # Saving
+
+    def _networks(self) -> Iterable[nn.Module]:
+        return [self._model]
+
+    def _method_state(self) -> State:
+        return {
+            "model": module_state(self._model),
+            "snapshot": self._snapshot and module_state(self._snapshot),
+            "optimiser": self._optimiser.state,
+            "tracker": self._tracker.state(),
+            "snapshot_step": self._snapshot_step,
+            "context_step": self._context_step,
+            "task_ended": self._task_ended,
+        }
+
+    def _restore_method(self, state: State) -> None:
+        if state["snapshot"]:
+            self._restore_model(state["snapshot"])
+            self._take_snapshot()
+        self._restore_model(state["model"])
+        self._connect(state["optimiser"])
+        self._tracker.restore(state["tracker"])
+        self._snapshot_step, self._context_step = state["snapshot_step"], state["context_step"]
+        self._task_ended = state["task_ended"]
+
+    def _restore_model(self, saved: State) -> None:
+        while self._model.contexts < len(saved["usage"]):
+            self._model.add_context(parent=0)
+        restore_module(self._model, saved)
+
+
+def _best_fit(mismatches: Sequence[float]) -> int | None:
+    """Eq. 5: the best of the existing spike vectors, if it is within its threshold."""
+    best = int(np.argmin(mismatches))
+    return best if mismatches[best] <= 1 else None

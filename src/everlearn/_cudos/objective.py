@@ -1,0 +1,169 @@
+"""Eq. 3 to 11: from a batch of images to named losses, all to be minimised."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._cudos import separation
+from everlearn._cudos.model import Model
+from everlearn._cudos.settings import CudosSettings
+from everlearn._nn.devices import upload
+from everlearn._nn.pixels import tint
+from everlearn._nn.spike_slab import (
+    PRIOR_SPIKE,
+    Draw,
+    SpikeSlab,
+    bernoulli_kl,
+    is_active,
+)
+
+
+class Outcome(NamedTuple):
+    losses: dict[str, Tensor]
+    """Weighted, in nats for each image. Their sum is Eq. 11, with the terms of `separation`."""
+    pixel_loss: Tensor
+    """The reconstruction's cross-entropy for each pixel value, unweighted, to report."""
+    posterior: SpikeSlab
+    codes: Draw
+    """New and replayed, for the map to learn from."""
+    contexts: Tensor
+    """The context of each code."""
+
+
+class Moment(NamedTuple):
+    """Where in the stream a step is taken."""
+
+    context: int
+    warming_up: bool
+    """Whether the context is so young that its spikes are still held open."""
+    just_begun: bool
+    """Whether it is younger still, so that one free dimension has a head start."""
+    maturity: float
+    """Rises from 0 to 1 over the model's first warm-up."""
+
+
+class _Replay(NamedTuple):
+    contexts: Tensor
+    draw: Draw
+    pixels: Tensor
+
+
+def evaluate(
+    model: Model,
+    snapshot: Model | None,
+    pixels: Tensor,
+    moment: Moment,
+    settings: CudosSettings,
+    rng: np.random.Generator,
+) -> Outcome:
+    """New, replayed and combined samples share one pass through each network."""
+    context, warming_up, just_begun, maturity = moment
+    count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
+    replay = _replay(snapshot, extra, rng) if snapshot and settings.replay_weight else None
+    shown = torch.cat([pixels, replay.pixels]) if replay else pixels
+    encoded = model.posterior(tint(shown, settings.input_noise, rng), context)
+    posterior = encoded.rows(slice(count))
+    draw = model.draw(posterior, rng)
+
+    losses, code = prior_terms(model, posterior, draw, settings), draw.code
+    # It would keep a second dimension from waking for a new factor that needs two.
+    if settings.independence and not (context and warming_up):
+        weight = settings.independence * maturity
+        losses["dependence"] = weight * separation.dependence(posterior, draw)
+    if snapshot:
+        used = snapshot.active().amax(0)
+        past = used * is_active(posterior.spike)
+        if settings.head_start and just_begun:
+            code = code * separation.with_one_more(used)
+        if settings.anchor_weight:
+            misfit = separation.anchor(snapshot.networks, draw, past, pixels)
+            losses["anchor"] = settings.anchor_weight * misfit
+        if settings.swap_weight and not warming_up:
+            misreading = separation.swap(model.networks, code[:extra], past)
+            losses["swap"] = settings.swap_weight * misreading
+
+    drawings = {"reconstruction": (code, pixels, 1.0)}  # code, what to draw from it, weight
+    codes, contexts = draw, upload(np.full(count, context), pixels.device)
+    if replay:
+        recovered = encoded.rows(slice(count, None)).slab(model.noise(extra, rng))
+        gap = (recovered - replay.draw.code) * model.active().amax(0)
+        losses["replay_codes"] = settings.replay_weight * gap.square().sum(1).mean()
+        drawings["replay_images"] = (replay.draw.code, replay.pixels, settings.replay_weight)
+        codes = Draw(*map(torch.cat, zip(draw, replay.draw, strict=True)))
+        contexts = torch.cat([contexts, replay.contexts])
+    if snapshot:
+        node = best_old_node(snapshot, draw)
+        shared = shared_mask(posterior.spike, node.spike, settings)
+        if settings.reuse_weight:
+            old = snapshot.posterior(pixels, 0).slab(model.noise(count, rng))
+            weight = settings.reuse_weight * (1 if warming_up else settings.reuse_after_warmup)
+            losses["reuse"] = weight * ((draw.slab - old) * shared).square().sum(1).mean()  # Eq. 8
+        if settings.disentangle_weight:
+            combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
+            expected = snapshot.networks.decode(combined).sigmoid_()
+            drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
+    # The penalties suit three channels; against one, they would leave too few dimensions.
+    scale = settings.grey_weight if pixels.shape[1] == 1 else 1
+    losses |= _image_terms(model, drawings, scale)
+    pixel_loss = losses["reconstruction"].detach() / pixels[0].numel() / scale
+    return Outcome(losses, pixel_loss, posterior, codes, contexts)
+
+
+def prior_terms(
+    model: Model, posterior: SpikeSlab, draw: Draw, settings: CudosSettings
+) -> dict[str, Tensor]:
+    """The second and third terms of Eq. 3, and the pull that keeps spikes sparse."""
+    nodes = model.map.natural_parameters()
+    log_shares = (draw.statistics() @ nodes.T).log_softmax(1)  # Eq. 2, with a uniform p(w)
+    shares = log_shares.clamp(min=-40).exp()  # denormal numbers are slow
+    terms = {
+        "code_kl": (shares * posterior.kl_to_each(nodes)).sum(1).mean(),  # Eq. 4
+        "node_kl": (shares * log_shares).sum(1).mean() + math.log(len(nodes)),
+        "sparsity": settings.sparsity * bernoulli_kl(posterior.spike, PRIOR_SPIKE).sum(),
+    }
+    return {name: settings.beta * term for name, term in terms.items()}
+
+
+@torch.no_grad()
+def best_old_node(snapshot: Model, draw: Draw) -> SpikeSlab:
+    """Each code's best-matching unit, among the old nodes that won past data."""
+    unused = (snapshot.usage < 0.05 * snapshot.usage.mean(1, keepdim=True)).all(0)
+    fit = snapshot.map.log_densities(draw).masked_fill(unused, -math.inf)
+    node = snapshot.map.nodes().rows(fit.argmax(1))
+    return node._replace(spike=node.spike * snapshot.active().amax(0))
+
+
+def shared_mask(spike: Tensor, old_spike: Tensor, settings: CudosSettings) -> Tensor:
+    """Eq. 7. It carries no gradient, or the spikes would close just to escape the penalties."""
+    if not settings.shared_mask:
+        return torch.ones_like(old_spike)
+    return torch.sigmoid(settings.mask_sharpness * (spike.detach() * old_spike - 0.5))
+
+
+def combine(node: SpikeSlab, draw: Draw, shared: Tensor, normal: Tensor) -> Tensor:
+    """Eq. 9: the new image's code on the shared dimensions, and the old node's elsewhere."""
+    return torch.lerp(node.slab(normal) * is_active(node.spike), draw.code.detach(), shared)
+
+
+def _replay(snapshot: Model, count: int, rng: np.random.Generator) -> _Replay:
+    """Eq. 6's samples, with every past context equally likely."""
+    contexts = upload(rng.integers(snapshot.contexts, size=count), snapshot.usage.device)
+    draw = snapshot.draw_from_prior(contexts, rng)
+    return _Replay(contexts, draw, snapshot.networks.decode(draw.code).sigmoid_())
+
+
+def _image_terms(
+    model: Model, drawings: dict[str, tuple[Tensor, Tensor, float]], scale: float
+) -> dict[str, Tensor]:
+    """Eq. 3's first term and Eq. 6 and 10, as cross-entropy summed over the pixels."""
+    codes = [code for code, _, _ in drawings.values()]
+    drawn = model.networks.decode(torch.cat(codes)).split([len(code) for code in codes])
+    return {
+        name: functional.binary_cross_entropy_with_logits(logits, target, reduction="sum")
+        * (scale * weight / len(target))
+        for (name, (_, target, weight)), logits in zip(drawings.items(), drawn, strict=True)
+    }

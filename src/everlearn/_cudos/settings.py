@@ -1,0 +1,56 @@
+"""CUDOS's settings. `docs/settings.md` explains each."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from everlearn._learner.encoder import GenerativeSettings
+from everlearn._monitor.contexts.tracker import TrackerSettings
+
+
+class CudosSettings(GenerativeSettings, TrackerSettings):
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        **GenerativeSettings.PAPER,
+        "beta": 1.0,
+        "map_size": 20,
+        "anneal_steps": 2000,
+        "snapshot_every": 1500,
+        "replay_ratio": 1.0,
+        "replay_weight": 0.25,
+        "reuse_weight": 1.0,
+        "disentangle_weight": 0.35,
+        "reuse_after_warmup": 1.0,
+        "input_noise": 0.0,
+        "independence": 0.0,
+        "anchor_weight": 0.0,
+        "swap_weight": 0.0,
+        "head_start": False,
+        "always_reopen": True,
+        "grey_weight": 1.0,
+    }
+
+    max_contexts: int = Field(default=10, ge=1)
+    beta: float = Field(default=0.6, ge=0)
+    independence: float = Field(default=4.0, ge=0)
+    input_noise: float = Field(default=0.15, ge=0, le=1)
+    spike_and_slab: bool = True
+    spike_warmup: int = Field(default=300, ge=0)
+    sparsity: float = Field(default=0.5, ge=0)
+    self_organising: bool = True
+    map_size: int = Field(default=12, ge=1, le=64)
+    anneal_steps: int = Field(default=1500, ge=1)
+    detect_contexts: bool = True
+    snapshot_every: int | None = Field(default=None, ge=1)
+    replay_ratio: float = Field(default=0.5, gt=0, le=16)
+    replay_weight: float = Field(default=0.75, ge=0)
+    shared_mask: bool = True
+    mask_sharpness: float = Field(default=10.0, gt=0)
+    reuse_weight: float = Field(default=20.0, ge=0)
+    reuse_after_warmup: float = Field(default=0.01, ge=0)
+    disentangle_weight: float = Field(default=2.0, ge=0)
+    anchor_weight: float = Field(default=100.0, ge=0)
+    swap_weight: float = Field(default=10.0, ge=0)
+    head_start: bool = True
+    always_reopen: bool = False
+    grey_weight: float = Field(default=4.0, gt=0)

@@ -1,1 +1,0 @@
-"""Finding changes in a stream."""

@@ -1,0 +1,1 @@
+"""From an image to what a learner reads: pixels, or one row of features."""

@@ -1,0 +1,174 @@
+"""What the learners without labels share: their networks, their optimiser and their questions."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+from torch import Tensor, nn
+
+from everlearn._core.block import Images, State
+from everlearn._core.errors import InputError
+from everlearn._core.seeds import derive_seed, generator
+from everlearn._core.settings import Settings
+from everlearn._data.decode import Shape
+from everlearn._data.images import ImagesLike
+from everlearn._data.limits import check_unpacked_size
+from everlearn._learner.base import Learner
+from everlearn._nn.autoencoder import Autoencoder, AutoencoderName
+from everlearn._nn.devices import upload
+from everlearn._nn.optimiser import Optimiser, Rule
+from everlearn._nn.pixels import to_bytes
+
+Codes = NDArray[np.float32]
+"""(N, latents)."""
+
+_MUON_RATE_FACTOR = 30  # its steps have unit spectral norm, so they are small for each weight
+
+
+class GenerativeSettings(Settings):
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        "backbone": "table5",
+        "image_size": 64,
+        "learning_rate": 5e-4,
+        "muon": False,
+    }
+
+    batch_size: int = Field(default=64, ge=1, le=65_536)
+    learning_rate: float = Field(default=2e-3, gt=0)
+    muon: bool = True
+    backbone: AutoencoderName = "dense"
+    width: float = Field(default=1.0, gt=0, le=8)
+    latents: int = Field(default=15, ge=1, le=1024)
+
+
+GenerativeSettingsT = TypeVar("GenerativeSettingsT", bound=GenerativeSettings)
+
+
+def build_networks(settings: GenerativeSettings, shape: Shape, **extras: int) -> Autoencoder:
+    """For one seed, every method starts from the same weights, unless it asks for `extras`."""
+    seed = derive_seed(settings.seed, "networks")
+    return Autoencoder(settings.backbone, *shape, settings.latents, settings.width, seed, **extras)
+
+
+def build_optimiser(
+    settings: GenerativeSettings, model: nn.Module, moments: State, **own_rates: float
+) -> Optimiser:
+    """Muon for the hidden matrices of `model`'s autoencoder, and Adam for the rest.
+
+    Each keyword gives the parameters whose names begin with it a learning rate of their own.
+    """
+    rest = dict(model.named_parameters())
+    networks = next(part for part in model.modules() if isinstance(part, Autoencoder))
+    hidden = networks.hidden_weights() if settings.muon else set()
+    matrices = {name: rest.pop(name) for name in [*rest] if rest[name] in hidden}
+    own = [
+        (Rule(rate), {name: rest.pop(name) for name in [*rest] if name.startswith(prefix)})
+        for prefix, rate in own_rates.items()
+    ]
+    muon = Rule(_MUON_RATE_FACTOR * settings.learning_rate, muon=True)
+    return Optimiser([(Rule(settings.learning_rate), rest), (muon, matrices), *own], moments)
+
+
+class Generative(Learner[GenerativeSettingsT]):
+    """Turns images into codes and codes into pictures."""
+
+    @property
+    def active_dims_(self) -> list[list[int]]:
+        """For each context, the latent dimensions that it uses."""
+        if self._shape is None:
+            return []
+        return [row.nonzero().flatten().tolist() for row in self._active()]
+
+    def posterior(self, images: ImagesLike) -> tuple[Codes, Codes]:
+        """The means and standard deviations of all dimensions, each (N, latents)."""
+        both = self._in_chunks(
+            lambda chunk: torch.stack(self._encode(self._pixels(chunk)), 1), self._working(images)
+        ).numpy()
+        return both[:, 0].copy(), both[:, 1].copy()
+
+    def transform(self, images: ImagesLike) -> Codes:
+        """(N, latents) posterior means, zero in the dimensions that no context uses."""
+        working = self._working(images)
+        return self._in_chunks(lambda chunk: self._code(self._pixels(chunk)), working).numpy()
+
+    def inverse_transform(self, codes: ArrayLike) -> Images:
+        """The pictures for (N, latents) codes, as uint8 (N, H, W, C) at the working size."""
+        self._fitted_shape()
+        return self._in_chunks(
+            lambda chunk: _pictures(self._decode(upload(chunk, self._device))),
+            self._checked_codes(codes),
+        ).numpy()
+
+    def reconstruct(self, images: ImagesLike) -> Images:
+        """The model's copy of each image, as uint8 (N, H, W, C) at the working size."""
+        return self._in_chunks(
+            lambda chunk: _pictures(self._redraw(self._pixels(chunk))), self._working(images)
+        ).numpy()
+
+    def sample(self, n: int = 1, *, context: int | None = None, seed: int = 0) -> Images:
+        """Draw `n` pictures from the prior. The same `seed` gives the same ones.
+
+        Args:
+            n: How many.
+            context: The context to draw from. By default they take turns.
+            seed: Change it for other pictures.
+        """
+        side, channels = self._fitted_shape()
+        if not isinstance(n, Integral) or n < 0:
+            raise InputError(f"n must be a whole number of at least 0, not {n!r}")
+        if context is not None and context not in range(self.n_contexts_):
+            raise InputError(f"context must lie in 0..{self.n_contexts_ - 1}, not {context!r}")
+        check_unpacked_size(f"a sample of {n:,} images", int(n) * side * side * channels)
+        contexts = np.arange(n) % self.n_contexts_ if context is None else np.full(n, int(context))
+        rng = generator(self._settings.seed, f"sample {seed}")
+        return self._in_chunks(
+            lambda chunk: _pictures(self._draw(upload(chunk, self._device), rng)), contexts
+        ).numpy()
+
+    # What a method supplies
+
+    @abstractmethod
+    def _active(self) -> Tensor:
+        """(contexts, latents), not zero where a context uses a dimension."""
+
+    @abstractmethod
+    def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior's means and standard deviations."""
+
+    @abstractmethod
+    def _decode(self, codes: Tensor) -> Tensor:
+        """Bernoulli logits, (N, C, H, W)."""
+
+    @abstractmethod
+    def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
+        """The logits of one picture from the prior of each given context."""
+
+    def _code(self, pixels: Tensor) -> Tensor:
+        """What `transform` gives."""
+        return self._encode(pixels)[0].where(self._active().bool().any(0), 0)
+
+    def _redraw(self, pixels: Tensor) -> Tensor:
+        """The logits for `reconstruct`. Replace it if the decoder needs more than the code."""
+        return self._decode(self._code(pixels))
+
+    def _checked_codes(self, codes: Any) -> Codes:
+        try:
+            array = np.asarray(
+                codes.float().numpy(force=True) if torch.is_tensor(codes) else codes, np.float32
+            )
+        except (TypeError, ValueError):
+            raise InputError("codes must be an array of numbers") from None
+        if array.ndim != 2 or array.shape[1] != self._settings.latents:
+            raise InputError(f"codes must be (N, {self._settings.latents}), not {array.shape}")
+        if not np.isfinite(array).all():
+            raise InputError("codes hold NaN or infinite values")
+        return array
+
+
+def _pictures(logits: Tensor) -> Tensor:
+    return to_bytes(logits.sigmoid_())

@@ -1,0 +1,1 @@
+"""Noticing change in a stream."""

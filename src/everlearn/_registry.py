@@ -1,0 +1,92 @@
+"""Methods by name. A method's module is imported only when it is used."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from everlearn._core.errors import FileError, InputError, ModelFileError, reason
+from everlearn._core.files import PathLike
+from everlearn._storage import model_file
+
+if TYPE_CHECKING:
+    from everlearn._learner.base import Learner
+
+_METHODS = {
+    "varigrow": ("_varigrow.learner", "VariGrow"),
+    "cudos": ("_cudos.learner", "CUDOS"),
+    "er-ace": ("_baselines.methods.er_ace", "ErAce"),
+    "finetune": ("_baselines.methods.finetune", "Finetune"),
+    "er": ("_baselines.methods.er", "Er"),
+    "der++": ("_baselines.methods.der_plus_plus", "DerPlusPlus"),
+    "slda": ("_baselines.methods.slda", "Slda"),
+    "cn-dpm": ("_baselines.methods.cn_dpm", "CnDpm"),
+    "joint": ("_baselines.methods.joint", "Joint"),
+    "icarl": ("_baselines.methods.icarl", "Icarl"),
+    "ucir": ("_baselines.methods.ucir", "Ucir"),
+    "bic": ("_baselines.methods.bic", "Bic"),
+    "wa": ("_baselines.methods.wa", "Wa"),
+    "podnet": ("_baselines.methods.podnet", "Podnet"),
+    "aanets": ("_baselines.methods.aanets", "Aanets"),
+    "rpsnet": ("_baselines.methods.rpsnet", "Rpsnet"),
+    "der": ("_baselines.methods.der", "Der"),
+    "vae": ("_baselines.methods.vae", "Vae"),
+    "tc-vae": ("_baselines.methods.tc_vae", "TcVae"),
+    "capacity-vae": ("_baselines.methods.capacity_vae", "CapacityVae"),
+    "continual-tc-vae": ("_baselines.methods.continual_tc_vae", "ContinualTcVae"),
+    "continual-vq-vae": ("_baselines.methods.continual_vq_vae", "ContinualVqVae"),
+    "vase": ("_baselines.methods.vase", "Vase"),
+    "curl": ("_baselines.methods.curl", "Curl"),
+    "lgm": ("_baselines.methods.lgm", "Lgm"),
+}
+
+
+def methods() -> list[str]:
+    """Every name that `create` takes."""
+    return list(_METHODS)
+
+
+def create(method: str, **settings: Any) -> Any:
+    """A new, untrained model of the named method."""
+    return learner_class(method)(**settings)
+
+
+def load(path: PathLike, *, device: str | None = None) -> Any:
+    """Open a saved model, ready to answer or to go on learning. No code is run from the file.
+
+    Args:
+        path: A file written by `save` or by `everlearn learn`.
+        device: Where to run. By default the model's own setting, or `"auto"` if this machine
+            lacks that device.
+    """
+    from everlearn._nn.devices import is_available, resolve_device
+
+    header, state = model_file.read(path)
+    if header["method"] not in methods():
+        raise ModelFileError(
+            f"{path} holds a {header['method']!r} model, which this version lacks; "
+            "upgrade Everlearn"
+        )
+    if device is not None:
+        resolve_device(device)  # a bad argument is not the file's fault
+    try:
+        settings = header["settings"]
+        device = device or (settings["device"] if is_available(settings["device"]) else "auto")
+        model = learner_class(header["method"])(**{**settings, "device": device})
+        if shape := header["image_shape"]:  # held to the settings' bounds before memory is taken
+            model._SETTINGS.resolve({**settings, "image_size": shape[1], "channels": shape[2]})
+        model._restore(header, state)
+    except Exception as error:
+        if isinstance(error, FileError) or isinstance(error.__cause__, ImportError):
+            raise  # what is missing is another file, or an extra
+        raise ModelFileError(
+            f"{path} is damaged: its contents do not fit its header ({reason(error):.200})"
+        ) from error
+    return model
+
+
+def learner_class(method: str) -> "type[Learner[Any]]":
+    name = str(method).lower().replace("_", "-")
+    if name not in _METHODS:
+        raise InputError(f"unknown method {method!r}; the methods are {', '.join(_METHODS)}")
+    module, attribute = _METHODS[name]
+    found: type[Learner[Any]] = getattr(importlib.import_module(f"everlearn.{module}"), attribute)
+    return found

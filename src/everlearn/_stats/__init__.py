@@ -1,0 +1,1 @@
+"""Class moments, the discriminants that follow from them, and their calibration."""

@@ -1,0 +1,62 @@
+"""VariGrow's settings. `docs/settings.md` explains each."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from everlearn._frontend.backbone import BUILT_IN, settle_backbone
+from everlearn._monitor.contexts.tracker import TrackerSettings
+
+
+class VariGrowSettings(TrackerSettings):
+    PAPER: ClassVar[Mapping[str, Any]] = {
+        "backbone": "resnet18",
+        "image_size": 32,
+        "batch_size": 128,
+        "replay_ratio": 0.5,
+        "shift": 0.125,
+        "flip": True,
+        "max_contexts": 50,
+        "sparsity": 0.5,
+        "pruning": "throughout",
+        "least_open": 0.25,
+    }
+
+    learning_rate: float = Field(default=3e-3, gt=0)
+    weight_decay: float = Field(default=0.05, ge=0)
+    backbone: str = "small"
+    sharp_enlarging: bool = False
+    width: float = Field(default=1.0, gt=0, le=8)
+    replay: Literal["stored", "generative"] = "stored"
+    memory_size: int = Field(default=2000, ge=0, le=1_000_000)
+    herding: bool = True
+    replay_ratio: float = Field(default=1.0, ge=0, le=16)
+    shift: float = Field(default=0.06, ge=0, le=0.5)
+    flip: bool = False
+    alpha: float = Field(default=1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
+    sparsity: float = Field(default=0.7, ge=0)
+    pruning: Literal["late", "throughout"] = "late"
+    least_open: float = Field(default=0.5, gt=0, le=1)
+    prediction: Literal["joint", "mixture"] = "joint"
+    vote_weight: float = Field(default=1.0, ge=0)
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbone not in BUILT_IN
+
+    @property
+    def prunes_late(self) -> bool:
+        """That takes stored images to learn the masks on."""
+        has_images = self.replay == "stored" and self.memory_size > 0
+        return self.pruning == "late" and self.sparsity > 0 and has_images
+
+    @property
+    def experts_vote(self) -> float:
+        """The other heads rest on exact class statistics, which the experts cannot better."""
+        return self.vote_weight if self.replay == "stored" and not self.pretrained else 0
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        return super().resolve(settle_backbone(given))
