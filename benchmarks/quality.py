@@ -67,12 +67,12 @@ def clothes(seed: int) -> Figures:
     before = error(model, exam)
     model.partial_fit(digits).flush()
     examples = np.concatenate([digits[:5000], fashion[:5000]]).reshape(10_000, -1) / 255
-    judge = LogisticRegression(max_iter=1000).fit(examples, np.arange(10_000) >= 5000)
+    scorer = LogisticRegression(max_iter=1000).fit(examples, np.arange(10_000) >= 5000)
     drawn = model.sample(1000, context=0).reshape(1000, -1) / 255
     return {
         "contexts": model.n_contexts_,
         "clothes_error": [before, error(model, exam)],
-        "drawn_as_clothes": judge.predict(drawn).mean(),
+        "drawn_as_clothes": scorer.predict(drawn).mean(),
     }
 
 

@@ -15,7 +15,7 @@ import torch
 from common import feeder, record, seconds, split_cifar100
 
 import everlearn
-from everlearn._nn.process_group import ALONE, Team, launched_team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup, launched_group
 from everlearn._streams.splits import floor_split
 from everlearn.datasets import Dataset
 
@@ -24,17 +24,17 @@ RANKS = 2
 
 def compare(name: str, model: Any, data: Dataset, images: int, rounds: int) -> None:
     """The team and rank 0 alone take turns, from the same weights and on the same images."""
-    team, twin = model._team, copy.deepcopy(model)
-    twin._team = ALONE
+    ranks, twin = model._ranks, copy.deepcopy(model)
+    twin._ranks = SINGLE_PROCESS
     together, alone = feeder(model, data, images), feeder(twin, data, images)
     events, times = model.events_, []
     for _ in range(rounds):
-        alone_seconds = seconds(alone) if team.leads else 0
-        team.gather(None)  # the other rank sleeps here meanwhile
+        alone_seconds = seconds(alone) if ranks.is_main else 0
+        ranks.gather(None)  # the other rank sleeps here meanwhile
         times.append((alone_seconds, seconds(together)))
     if events != model.events_ or events != twin.events_:
         raise RuntimeError("the context changed during the measurement")
-    if team.leads:
+    if ranks.is_main:
         one, two = np.transpose(times)
         figures = {
             "ratio": np.median(one / two),
@@ -44,32 +44,35 @@ def compare(name: str, model: Any, data: Dataset, images: int, rounds: int) -> N
         record("ranks", name, figures)
 
 
-def cudos(team: Team, rounds: int | None) -> None:
+def cudos(ranks: ProcessGroup, rounds: int | None) -> None:
     model = everlearn.CUDOS(preset="paper", device="cpu")
-    model._team = team
+    model._ranks = ranks
     for context, data in zip(("first", "later"), floor_split(64), strict=True):
         feeder(model.end_task(), data, 128)()
         compare(f"cudos paper, {context} context", model, data, 128, rounds or 5)
 
 
-def varigrow(team: Team, rounds: int | None) -> None:
+def varigrow(ranks: ProcessGroup, rounds: int | None) -> None:
     model = everlearn.VariGrow(preset="paper", device="cpu")
-    model._team = team
+    model._ranks = ranks
     phases, _ = split_cifar100()
     warm_up, data = phases[0].select(slice(128)), phases[0].select(slice(128, None))
     model.partial_fit(warm_up.images, warm_up.labels)  # from here on, steps include replay
     compare("varigrow paper", model, data, 128, rounds or 2)
 
 
-METHODS: dict[str, Callable[[Team, int | None], None]] = {"cudos": cudos, "varigrow": varigrow}
+METHODS: dict[str, Callable[[ProcessGroup, int | None], None]] = {
+    "cudos": cudos,
+    "varigrow": varigrow,
+}
 
 
 def run_rank(rank: int, port: int, arguments: argparse.Namespace) -> None:
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE=str(RANKS))
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
-    with launched_team() as team:
+    with launched_group() as ranks:
         for method in arguments.method or METHODS:
-            METHODS[method](team, arguments.rounds)
+            METHODS[method](ranks, arguments.rounds)
 
 
 if __name__ == "__main__":

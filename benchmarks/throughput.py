@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import everlearn
 from everlearn._cudos import objective
-from everlearn._cudos.model import Model
+from everlearn._cudos.model import CudosNetwork
 from everlearn._streams.splits import floor_split
 
 ROUNDS = 21
@@ -82,8 +82,8 @@ def map_share(feed: Callable[[], object]) -> float:
     with (
         timed(objective, "prior_terms"),
         timed(objective, "best_old_node"),
-        timed(Model, "update_map"),
-        timed(Model, "draw_from_prior"),
+        timed(CudosNetwork, "update_map"),
+        timed(CudosNetwork, "draw_from_prior"),
     ):
         whole = sum(seconds(feed) for _ in range(3))
     return (sum(spent) + sum(repeated)) / (whole - sum(repeated))

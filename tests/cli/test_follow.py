@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import autosave as checkpoints
+from everlearn._cli import autosave as autosave
 from everlearn._cli import follow as following
 from everlearn._storage import model_file
 from tests.helpers import answers, bars, chain, inverted, small, write_classes, write_image
@@ -144,7 +144,7 @@ def test_without_shuffling_classes_come_oldest_first(follow):
 
 
 def test_it_saves_as_it_goes(follow, monkeypatch):
-    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
     images, counts = bars(5)[0], []
     write_frames(images[:2])
     follow(nothing, lambda: write_frames(images[2:], 2), nothing, lambda: counts.append(seen()))

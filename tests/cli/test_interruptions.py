@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import everlearn
-from everlearn._cli import autosave as checkpoints
+from everlearn._cli import autosave as autosave
 from everlearn._cli.job import Job
 from everlearn._storage import lock
 from tests.helpers import bars, there_and_back, write_classes
@@ -78,7 +78,7 @@ def disk_fills_at_the_third_save(monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def arm():
-        monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+        monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
         monkeypatch.setattr(os, "fsync", sync)
 
     return arm
@@ -114,7 +114,7 @@ def test_divergence_leaves_the_last_good_model(run, uninterrupted, monkeypatch):
 
     partial_fit = everlearn.VariGrow.partial_fit
     monkeypatch.setattr(everlearn.VariGrow, "partial_fit", spoil_later)
-    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
     assert "diverged" in run(f"{COMMAND} whole", expect=2).err
     saved = everlearn.load("whole")
     assert saved.n_seen_ == 2400 + 512

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import everlearn
-from everlearn._cli import autosave as checkpoints
+from everlearn._cli import autosave as autosave
 from everlearn._cli import learn
 from everlearn._data import images as image_reading
 from everlearn._frontend.backbone import Backbone
@@ -64,7 +64,7 @@ def keep_copies(rank):
 
 
 def save_often(_rank):
-    checkpoints.Checkpoints.is_due = lambda _: True
+    autosave.Autosave.is_due = lambda _: True
 
 
 def midway(action, victim, rank):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import autosave as checkpoints
+from everlearn._cli import autosave as autosave
 from everlearn._cli import inputs
 from everlearn._cli.inputs import Source
 from everlearn._data import images as image_reading
@@ -62,7 +62,7 @@ def test_a_scratch_file_that_cannot_be_made_is_a_short_error(run, pets, monkeypa
 
 def test_the_very_last_file_is_checked_before_the_first_checkpoint(run, pets, monkeypatch):
     write_classes(pets, bars(300))
-    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda _: True)
+    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
     (pets / "1" / "last.png").write_text("not an image")
     assert "last.png" in run(f"{LEARN} m --no-shuffle", expect=2).err
     assert not Path("m").exists()

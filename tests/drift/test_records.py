@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from everlearn._monitor.contexts.census import Census
+from everlearn._monitor.contexts.census import ClassCounts
 from everlearn._monitor.contexts.timeline import POINTS, Timeline
 from tests.helpers import bars, small, there_and_back
 
@@ -45,7 +45,7 @@ def test_a_timeline_resumes_exactly_around_a_thinning(cut):
 
 
 def test_the_census_counts_classes_and_notes_where_each_arrived():
-    census = Census()
+    census = ClassCounts()
     for context, targets in [(0, [0, 0, 1]), (1, [1, 2, 0, 3, 2]), (0, [1])]:
         census.add(context, np.array(targets))
     assert census.counts.tolist() == [[2, 2, 0, 0], [1, 1, 2, 1]]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from everlearn._core.block import Block
-from everlearn._monitor.contexts.appearance import Appearance
-from everlearn._monitor.contexts.tracker import ContextTracker, Judge, TrackerSettings
+from everlearn._monitor.contexts.appearance import ClassGaussian
+from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, TrackerSettings
 
 
 def run(marked_from, effect, jolt_at=None, two_sided=True):
@@ -18,15 +18,15 @@ def run(marked_from, effect, jolt_at=None, two_sided=True):
             rng.normal(size=len(images)) + effect * (images[:, 0, 0, 0] % 2) + jolt[0]
         )
 
-    judge = Judge("energy", score, lambda _: None, two_sided=two_sided, scores_keep=True)
-    tracker, events, learned = ContextTracker(TrackerSettings(), 1, judge), [], 0
+    scorer = ContextScorer("energy", score, lambda _: None, two_sided=two_sided, scores_keep=True)
+    tracker, events, learned = ContextTracker(TrackerSettings(), 1, scorer), [], 0
     for number in range(60):
         images = 2 * rng.integers(0, 128, (64, 8, 8, 1), np.uint8)
         images[:, 0, 0] += np.uint8(number >= marked_from)
         jolt[0] += 5.0 * (number == jolt_at)
-        verdict = tracker.review(Block(images, np.zeros(64, np.int64)))
-        events += [verdict.event] if verdict.event else []
-        learned += len(verdict.blocks)
+        decision = tracker.review(Block(images, np.zeros(64, np.int64)))
+        events += [decision.event] if decision.event else []
+        learned += len(decision.blocks)
     assert learned + len(tracker.settle().blocks) == 60
     return [(event.start, event.causes) for event in events]
 
@@ -47,7 +47,7 @@ def test_a_jolt_to_the_weights_is_no_change():
 def test_the_mean_shift_is_a_squared_mahalanobis_distance():
     torch.manual_seed(0)
     spread, targets = torch.linspace(1, 5, 10).double(), torch.zeros(4000, dtype=torch.int64)
-    look = Appearance(10)
+    look = ClassGaussian(10)
     look.update(torch.randn(4000, 10) * spread, targets)
     fresh = torch.randn(4000, 10) * spread
     assert look.mean_shift(fresh, targets) == pytest.approx(0, abs=0.02)

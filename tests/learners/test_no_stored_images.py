@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import everlearn
 from everlearn._core.block import Block
 from everlearn._data.decode import Shape
-from everlearn._monitor.contexts.signature import signatures
+from everlearn._monitor.contexts.signature import pixel_descriptors
 from everlearn._report.model import model_chapter
 from everlearn._varigrow.generator import Generator
 from everlearn._varigrow.spaces import Pixels
@@ -46,7 +46,12 @@ def nearly_held(saved, model, image):
     """The names of the tensors with a row that is close to some description of `image`."""
     block = model._as_block(model._working(image[None]))
     fixed = model._memory._statistics.expand(torch.tensor(model._memory._described(block).inputs))
-    forms = [block.images / 255, block.inputs, fixed.numpy(), signatures(block.images).numpy()]
+    forms = [
+        block.images / 255,
+        block.inputs,
+        fixed.numpy(),
+        pixel_descriptors(block.images).numpy(),
+    ]
     return {
         name.rpartition("/")[2] if "generator" in name else name.split("/")[-2]
         for name, tensor in load(saved).items()

@@ -19,7 +19,7 @@ class ClassifierExam:
         self.matrix: list[list[float]] = []
         self.figures: dict[str, bytes] = {}
 
-    def sit(self, model: Any) -> None:
+    def evaluate(self, model: Any) -> None:
         self.matrix.append([_accuracy(model, exam) for exam in self._exams[: len(self.matrix) + 1]])
 
     def curves(self) -> dict[str, list[float]]:

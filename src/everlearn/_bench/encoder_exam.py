@@ -61,7 +61,7 @@ class EncoderExam:
         self._losses: list[list[float]] = []
         self.figures: dict[str, bytes] = {}
 
-    def sit(self, model: Any) -> None:
+    def evaluate(self, model: Any) -> None:
         phase = len(self._codes)
         exam = self._exams[phase]
         self._codes.append(_Codes(exam, *_posterior(model, exam)))

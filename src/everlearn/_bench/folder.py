@@ -14,7 +14,7 @@ from everlearn._bench.results import (
     write_results,
 )
 from everlearn._bench.tables import markdown
-from everlearn._bench.trial import Outcome
+from everlearn._bench.trial import TrialResult
 from everlearn._core.errors import InputError
 from everlearn._core.files import atomic_write
 from everlearn._storage import lock
@@ -40,7 +40,7 @@ class Folder:
         if not self._has_same_data(fingerprint):
             raise InputError(f"this stream cannot go into {self._path}: {_OTHER_DATA}")
 
-    def add(self, outcome: Outcome) -> Run | Failure:
+    def add(self, outcome: TrialResult) -> Run | Failure:
         record = outcome.record
         if isinstance(record, Run) and not self._has_same_data(record.data_fingerprint):
             record = Failure(name=record.name, seed=record.seed, error=_OTHER_DATA)

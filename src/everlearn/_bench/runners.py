@@ -8,7 +8,7 @@ from pathlib import Path
 from joblib import Parallel, delayed
 
 from everlearn._bench.plan import Trial
-from everlearn._bench.trial import Outcome, attempt, failed
+from everlearn._bench.trial import TrialResult, attempt, failed
 from everlearn._core.errors import FileError, reason
 from everlearn._core.extras import require
 
@@ -18,7 +18,7 @@ _one_run_at_a_time = threading.Lock()  # torch's thread count and seed belong to
 
 def in_processes(
     trials: Sequence[Trial], data_dir: Path | None, threads: int, jobs: int
-) -> Iterator[Outcome]:
+) -> Iterator[TrialResult]:
     """A process that dies takes the pool with it, so the rest then go one to a pool."""
     pool = Parallel(jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
     unfinished = {(trial.name, trial.seed): trial for trial in trials}
@@ -36,7 +36,7 @@ def in_processes(
 
 def on_cluster(
     trials: Sequence[Trial], data_dir: Path | None, threads: int, address: str
-) -> Iterator[Outcome]:
+) -> Iterator[TrialResult]:
     """Dask redoes the run of a lost worker, and gives up on a run that keeps killing them."""
     distributed = require("distributed", "cluster", "--scheduler")
     try:
@@ -57,6 +57,6 @@ def on_cluster(
             yield outcome
 
 
-def _attempt_alone(trial: Trial, data_dir: Path | None, threads: int) -> Outcome:
+def _attempt_alone(trial: Trial, data_dir: Path | None, threads: int) -> TrialResult:
     with _one_run_at_a_time:
         return attempt(trial, data_dir, threads)

@@ -31,7 +31,7 @@ _TRACED_IMAGES = 64  # of each call
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     record: Run | Failure
     figures: dict[str, bytes]
     """PNG files by their place in the result folder."""
@@ -42,7 +42,7 @@ def attempt(
     data_dir: Path | None,
     threads: int,
     advance: Callable[[float], None] = lambda share: None,
-) -> Outcome:
+) -> TrialResult:
     """Run `trial`. Whatever it raises becomes a failure, so that the other runs can go on."""
     try:
         with _limited_to(threads):
@@ -51,14 +51,14 @@ def attempt(
         return failed(trial, error)
 
 
-def failed(trial: Trial, error: BaseException) -> Outcome:
+def failed(trial: Trial, error: BaseException) -> TrialResult:
     kind = "" if isinstance(error, EverlearnError) else f"{type(error).__name__}: "
-    return Outcome(Failure(name=trial.name, seed=trial.seed, error=f"{kind}{error}"), {})
+    return TrialResult(Failure(name=trial.name, seed=trial.seed, error=f"{kind}{error}"), {})
 
 
 def _run(
     trial: Trial, stream: LoadedStream, threads: int, advance: Callable[[float], None]
-) -> Outcome:
+) -> TrialResult:
     model = entrant_class(trial.method)(**trial.settings)
     course = stream.course(trial.seed, trial.passes)
     exams, classifies = [phase.exam for phase in course.phases], hasattr(model, "predict")
@@ -77,7 +77,7 @@ def _run(
                 model.end_task()
             if phase == len(exams) - 1 and hasattr(model, "flush"):
                 model.flush()
-        exam.sit(model)
+        exam.evaluate(model)
 
     scores = exam.scores()
     pictures = exam.figures | ({"energy.png": trace.figure()} if trace else {})
@@ -110,7 +110,7 @@ def _run(
         accuracy_matrix=exam.matrix if isinstance(exam, ClassifierExam) else [],
         figures=[*figures],
     )
-    return Outcome(run, figures)
+    return TrialResult(run, figures)
 
 
 def _detection(course: Course, events: Sequence[Event]) -> dict[str, float]:

@@ -103,25 +103,25 @@ def learn(
     as_json: Annotated[bool, typer.Option("--json", help="Print events as JSON lines.")] = False,
 ) -> None:
     """Create a model from DATA, or continue one."""
-    from everlearn._cli.choices import Choices, gather_settings
+    from everlearn._cli.choices import ModelRequest, gather_settings
     from everlearn._cli.follow import run_follow
     from everlearn._cli.inputs import Source
     from everlearn._cli.learn import run_learn
-    from everlearn._cli.ranks import one_voice
+    from everlearn._cli.ranks import main_rank_output
 
-    with one_voice() as team:
-        with team.together():
+    with main_rank_output() as ranks:
+        with ranks.sync_errors():
             flags = {"seed": seed, "backbone": backbone, "device": device}
-            choices = Choices(method, gather_settings(assignments or [], **flags))
-            if follow and team.size > 1:
+            choices = ModelRequest(method, gather_settings(assignments or [], **flags))
+            if follow and ranks.size > 1:
                 raise InputError("--follow runs in one process only; start it without torchrun")
             if follow and test is not None:
                 raise InputError("--follow takes no --test; run evaluate on the model meanwhile")
-        source = Source(data, split, data_dir, skip_bad, team)
+        source = Source(data, split, data_dir, skip_bad, ranks)
         if follow:
             run_follow(source, model, choices, epochs, shuffle, as_json)
         else:
-            held_out = None if test is None else Source(test, "test", data_dir, skip_bad, team)
+            held_out = None if test is None else Source(test, "test", data_dir, skip_bad, ranks)
             run_learn(source, model, choices, epochs, shuffle, as_json, held_out)
 
 
@@ -262,9 +262,9 @@ def bench(
     ] = False,
 ) -> None:
     """Run methods times seeds on a stream, and make the tables. Resumes."""
-    from everlearn._cli.bench import Choices, Machines, run_bench
+    from everlearn._cli.bench import BenchOptions, Machines, run_bench
 
-    choices = Choices(method or [], seeds, assignments or [], fraction, validation)
+    choices = BenchOptions(method or [], seeds, assignments or [], fraction, validation)
     run_bench(recipe, out, choices, Machines(data_dir, jobs, threads, scheduler))
 
 

@@ -19,7 +19,7 @@ _DRIFTED = (
 )
 
 
-class Checkpoints:
+class Autosave:
     """Writes the model with `unfinished`, the notes that let a later command go on from there."""
 
     def __init__(self, path: Path) -> None:
@@ -36,11 +36,11 @@ class Checkpoints:
         """A note that is None is dropped; one that is not given is kept."""
         started = time.monotonic()
         self.unfinished = {k: v for k, v in {**self.unfinished, **notes}.items() if v is not None}
-        team = model._team
-        if team.size > 1:
-            team.agree(_weights_digest(model), _DRIFTED)
-        with team.together():
-            if team.leads:
+        ranks = model._ranks
+        if ranks.size > 1:
+            ranks.agree(_weights_digest(model), _DRIFTED)
+        with ranks.sync_errors():
+            if ranks.is_main:
                 model._save(self.path, unfinished=self.unfinished or None)
         now = time.monotonic()
         self._next = now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))

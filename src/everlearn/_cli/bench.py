@@ -15,7 +15,7 @@ from everlearn._bench.phases import forget_streams, load_stream
 from everlearn._bench.recipe import read_recipe
 from everlearn._bench.results import Failure
 from everlearn._bench.tables import markdown
-from everlearn._bench.trial import Outcome, attempt
+from everlearn._bench.trial import TrialResult, attempt
 from everlearn._cli import terminal
 from everlearn._cli.choices import gather_settings
 from everlearn._core.errors import InputError
@@ -24,7 +24,7 @@ _TICKS_PER_RUN = 100
 
 
 @dataclass(frozen=True)
-class Choices:
+class BenchOptions:
     """What to change in the recipe."""
 
     methods: Sequence[str]
@@ -43,7 +43,9 @@ class Machines:
     threads: int | None
     scheduler: str | None
 
-    def run(self, trials: Sequence[plan.Trial], tick: Callable[[Any], None]) -> Iterator[Outcome]:
+    def run(
+        self, trials: Sequence[plan.Trial], tick: Callable[[Any], None]
+    ) -> Iterator[TrialResult]:
         threads = self.threads or (1 if self.scheduler else max(1, joblib.cpu_count() // self.jobs))
         if self.jobs == 1 and not self.scheduler:
             for trial in trials:
@@ -59,7 +61,7 @@ class Machines:
             yield outcome
 
 
-def run_bench(source: str, out: Path, choices: Choices, machines: Machines) -> None:
+def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines) -> None:
     settings = {name: _typed(text) for name, text in gather_settings(choices.assignments).items()}
     seeds = None if choices.seeds is None else _seeds(choices.seeds)
     changes = {"fraction": choices.fraction, "validation": choices.validation or None}

@@ -11,7 +11,7 @@ from everlearn._registry import create, learner_class, load
 
 
 @dataclass(frozen=True)
-class Choices:
+class ModelRequest:
     method: str | None
     settings: Mapping[str, Any]
 

@@ -12,29 +12,29 @@ from everlearn._learner.classifier import Classifier
 _REGULAR_SITTINGS = 10  # in one job
 
 
-class Exam:
+class PeriodicEvaluation:
     """The stream decides when it is sat, and not the clock, so a resumed job notes the same."""
 
     def __init__(self, source: Source, model: Learner[Any], shape: Shape) -> None:
-        with source.team.together():
+        with source.ranks.sync_errors():
             if not isinstance(model, Classifier):
                 raise InputError(f"--test scores a classifier, which {model._METHOD} is not")
             dataset = source.open(labelled=True)
             if dataset.labels is None:
                 raise InputError(f"{source.data} has no labels to measure accuracy against")
-        source.team.agree(len(dataset), f"find different images in {source.data}")
+        source.ranks.agree(len(dataset), f"find different images in {source.data}")
         self._model, self._name = model, source.data
         self._dataset, _ = source.decode(dataset, shape)
         self._known_events = len(model.events_)
 
-    def sit_if_due(self, before: int, done: int, total: int) -> None:
+    def evaluate_if_due(self, before: int, done: int, total: int) -> None:
         """After a change, and after each tenth of a job that has gone from `before` to `done`."""
         changed = len(self._model.events_) > self._known_events
         regular = before * _REGULAR_SITTINGS // total < done * _REGULAR_SITTINGS // total
         if (changed or regular) and done < total:
-            self.sit()
+            self.evaluate()
 
-    def sit(self) -> float | None:
+    def evaluate(self) -> float | None:
         self._known_events = len(self._model.events_)
         return self._model._record_score(self._dataset.images, self._dataset.labels)
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from everlearn._cli import terminal
-from everlearn._cli.autosave import Checkpoints, deferred_signals
-from everlearn._cli.choices import Choices, working_size
+from everlearn._cli.autosave import Autosave, deferred_signals
+from everlearn._cli.choices import ModelRequest, working_size
 from everlearn._cli.inputs import Source, decode_quietly, match_labels, shape_of
 from everlearn._cli.job import IMAGES_PER_CALL
 from everlearn._cli.learn import print_events, print_saved
@@ -27,7 +27,12 @@ _REST_PER_LOOK = 4  # a large folder is looked at less often, so that waiting st
 
 
 def run_follow(
-    source: Source, path: Path, choices: Choices, epochs: int, shuffle: bool | None, as_json: bool
+    source: Source,
+    path: Path,
+    choices: ModelRequest,
+    epochs: int,
+    shuffle: bool | None,
+    as_json: bool,
 ) -> None:
     root = Path(source.data)
     if not root.is_dir():
@@ -35,10 +40,10 @@ def run_follow(
     if epochs != 1:
         raise InputError("--follow learns each file once, so it takes no --epochs")
     with lock.exclusive(path), deferred_signals() as signals:
-        model, checkpoints = choices.saved_or_named(path), Checkpoints(path)
+        model, autosave = choices.saved_or_named(path), Autosave(path)
         if model is None:
             choices.check_for_defaults()
-        arrivals = Arrivals(root, checkpoints.unfinished.get("followed"))
+        arrivals = Arrivals(root, autosave.unfinished.get("followed"))
         arrivals.look()  # a folder that cannot be read is an error now, and only a note later
         terminal.note(f"Following {root}. Ctrl-C saves and stops.")
         follower = None
@@ -46,7 +51,7 @@ def run_follow(
             if follower is None and settled:
                 if model is None:
                     model = choices.default(labelled=any(new.label for new in settled))
-                follower = _Follower(model, arrivals, checkpoints, shuffle, as_json)
+                follower = _Follower(model, arrivals, autosave, shuffle, as_json)
             if follower is not None:
                 follower.learn(settled, signals)
         if follower is not None:
@@ -90,12 +95,12 @@ class _Follower:
         self,
         model: Learner[Any],
         arrivals: Arrivals,
-        checkpoints: Checkpoints,
+        autosave: Autosave,
         shuffle: bool | None,
         as_json: bool,
     ) -> None:
         self.model, self.learned = model, 0
-        self._arrivals, self._checkpoints = arrivals, checkpoints
+        self._arrivals, self._autosave = arrivals, autosave
         self._shuffle, self._as_json = shuffle, as_json
         self._unsaved = False
 
@@ -111,15 +116,15 @@ class _Follower:
             known_events = len(self.model.events_)
             self._offer(ordered[start : start + IMAGES_PER_CALL], shape)
             changed = len(self.model.events_) > known_events
-            if changed or self._checkpoints.is_due() or not self._checkpoints.path.exists():
+            if changed or self._autosave.is_due() or not self._autosave.path.exists():
                 self.save()
             print_events(self.model, known_events, self._as_json)
-        if self._checkpoints.is_due():
+        if self._autosave.is_due():
             self.save()
 
     def save(self) -> None:
         if self._unsaved:
-            self._checkpoints.save(self.model, followed=self._arrivals.ledger())
+            self._autosave.save(self.model, followed=self._arrivals.ledger())
             self._unsaved = False
 
     def _in_order(self, settled: list[Arrival]) -> list[Arrival]:

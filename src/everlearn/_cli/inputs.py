@@ -26,7 +26,7 @@ from everlearn._data.images import (
 from everlearn._data.labels import Label
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.sources import open_source
-from everlearn._nn.process_group import ALONE, Team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
 
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20
@@ -40,7 +40,7 @@ class Source:
     split: str
     data_dir: Path | None
     skip_bad: bool
-    team: Team = ALONE
+    ranks: ProcessGroup = SINGLE_PROCESS
 
     def open(self, *, labelled: bool) -> Dataset:
         return open_source(
@@ -66,13 +66,13 @@ class Source:
                     yield start + places, images
                 readable += len(places)
                 advance(len(pictures))
-        with self.team.together():
+        with self.ranks.sync_errors():
             if not readable:
                 raise InputError(f"no image in {self.data} can be read")
 
     def decode(self, dataset: Dataset, shape: Shape) -> tuple[Dataset, list[str]]:
         """All the readable images at once, and a name for each."""
-        with self.team.together():
+        with self.ranks.sync_errors():
             check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
         batches = zip(*self.batches(dataset, shape, "Reading"), strict=True)
         rows, images = (np.concatenate(parts) for parts in batches)
@@ -85,9 +85,9 @@ class Source:
 
     def _readable(self, pictures: Images | list[Path], shape: Shape) -> tuple[Indices, Images]:
         if not isinstance(pictures, list):
-            return np.arange(len(pictures)), resized(pictures, shape, self.team)
-        images, shares = {}, self.team.divide(partial(decode_quietly, shape=shape), pictures)
-        with self.team.together():
+            return np.arange(len(pictures)), resized(pictures, shape, self.ranks)
+        images, shares = {}, self.ranks.divide(partial(decode_quietly, shape=shape), pictures)
+        with self.ranks.sync_errors():
             for place, outcome in enumerate(chain(*shares)):
                 if not isinstance(outcome, ImageFileError):
                     images[place] = outcome
@@ -104,11 +104,11 @@ def is_ready(pictures: Pictures | list[Path], shape: Shape) -> bool:
     return isinstance(pictures, np.ndarray) and pictures.shape[1:] == (side, side, channels)
 
 
-def resized(pictures: Pictures, shape: Shape, team: Team) -> Images:
+def resized(pictures: Pictures, shape: Shape, ranks: ProcessGroup) -> Images:
     """`to_working_size`, with the work divided among the ranks."""
-    if team.size == 1 or is_ready(pictures, shape):
+    if ranks.size == 1 or is_ready(pictures, shape):
         return to_working_size(pictures, shape)
-    return np.concatenate(team.divide(partial(to_working_size, shape=shape), pictures))
+    return np.concatenate(ranks.divide(partial(to_working_size, shape=shape), pictures))
 
 
 def decode_quietly(files: Sequence[Path], shape: Shape) -> list[NDArray[np.uint8] | ImageFileError]:

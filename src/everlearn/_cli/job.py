@@ -15,7 +15,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._data.decode import Shape
 from everlearn._data.images import as_pictures
 from everlearn._data.spool import Spool, open_spool
-from everlearn._nn.process_group import Team
+from everlearn._nn.process_group import ProcessGroup
 
 IMAGES_PER_CALL = 256
 
@@ -37,7 +37,7 @@ class Job:
     epochs: int
     shuffle: bool
     fingerprint: str
-    team: Team
+    ranks: ProcessGroup
 
     def __len__(self) -> int:
         return self.epochs * len(self.rows)
@@ -57,7 +57,7 @@ class Job:
         if self.spool is not None:
             return Dataset(images=self.spool.read(rows), labels=part.labels)
         pictures = as_pictures(part.images)
-        return Dataset(images=resized(pictures, self.shape, self.team), labels=part.labels)
+        return Dataset(images=resized(pictures, self.shape, self.ranks), labels=part.labels)
 
 
 @contextmanager
@@ -65,25 +65,25 @@ def checked_job(
     source: Source, dataset: Dataset, shape: Shape, epochs: int, shuffle: bool, scratch: Path
 ) -> Iterator[Job]:
     """Read every image, so that a bad file is named before the model changes."""
-    team, digest, readable = source.team, hashlib.sha256(), []
+    ranks, digest, readable = source.ranks, hashlib.sha256(), []
     complaint = f"find different images in {source.data}"
-    team.agree((len(dataset), shape), complaint)
+    ranks.agree((len(dataset), shape), complaint)
     with ExitStack() as stack:
-        with team.together():  # each rank keeps a copy, so there must be room for all
-            room = stack.enter_context(open_spool(scratch, team.size * len(dataset), shape))
+        with ranks.sync_errors():  # each rank keeps a copy, so there must be room for all
+            room = stack.enter_context(open_spool(scratch, ranks.size * len(dataset), shape))
         useful = room is not None and not is_ready(dataset.images, shape)
-        spool = room if all(team.gather(useful)) else None
+        spool = room if all(ranks.gather(useful)) else None
         for rows, batch in source.batches(dataset, shape, "Reading"):
             readable.append(rows)
             digest.update(batch.tobytes())
             if spool is not None:
-                with team.together():
+                with ranks.sync_errors():
                     spool.write(rows, batch)
         rows = np.concatenate(readable)
         labels = None if dataset.labels is None else dataset.labels[rows].tolist()
         digest.update(ascii((epochs, shuffle, labels)).encode())
         del labels
-        team.agree(digest.hexdigest(), complaint)
+        ranks.agree(digest.hexdigest(), complaint)
         yield Job(
             dataset=dataset,
             rows=rows,
@@ -92,5 +92,5 @@ def checked_job(
             epochs=epochs,
             shuffle=shuffle,
             fingerprint=digest.hexdigest(),
-            team=team,
+            ranks=ranks,
         )

@@ -11,12 +11,12 @@ import numpy as np
 
 from everlearn._cli import terminal
 from everlearn._cli.advice import advise
-from everlearn._cli.autosave import Checkpoints, deferred_signals
-from everlearn._cli.choices import Choices, working_size
-from everlearn._cli.exam import Exam
+from everlearn._cli.autosave import Autosave, deferred_signals
+from everlearn._cli.choices import ModelRequest, working_size
+from everlearn._cli.exam import PeriodicEvaluation
 from everlearn._cli.inputs import Source, match_labels, shape_of
 from everlearn._cli.job import Job, checked_job
-from everlearn._cli.ranks import enlist, leave
+from everlearn._cli.ranks import attach_process_group, exit_all_ranks
 from everlearn._cli.summary import describe
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
@@ -28,7 +28,7 @@ from everlearn._storage import lock
 def run_learn(
     source: Source,
     path: Path,
-    choices: Choices,
+    choices: ModelRequest,
     epochs: int,
     shuffle: bool | None,
     as_json: bool,
@@ -37,31 +37,31 @@ def run_learn(
     # A kill between the last save and the exit makes a finished job look stopped. Most of that
     # time goes on collecting torch's objects, which this skips.
     atexit.register(gc.freeze)
-    team = source.team
+    ranks = source.ranks
     with ExitStack() as stack:
-        with team.together():
-            if team.leads:
+        with ranks.sync_errors():
+            if ranks.is_main:
                 stack.enter_context(lock.exclusive(path))
-        with team.together():
+        with ranks.sync_errors():
             model, dataset = _open(source, path, choices)
             shape = model._resizing_to(shape_of(dataset.images, *working_size(model)))
-            checkpoints = Checkpoints(path)
-        team.agree(model._header(), f"start from different models; all must see the same {path}")
-        exam = None if test is None else Exam(test, model, shape)
+            autosave = Autosave(path)
+        ranks.agree(model._header(), f"start from different models; all must see the same {path}")
+        exam = None if test is None else PeriodicEvaluation(test, model, shape)
         shuffle = not dataset.ordered if shuffle is None else shuffle
         scratch = path.resolve().parent
         job = stack.enter_context(checked_job(source, dataset, shape, epochs, shuffle, scratch))
         # A batch system signals every process, and torchrun then passes the signal on again.
-        signals = stack.enter_context(deferred_signals(second_is_urgent=team.size == 1))
+        signals = stack.enter_context(deferred_signals(second_is_urgent=ranks.size == 1))
 
         known_events = len(model.events_)
-        if stop := _train(model, job, checkpoints, exam, signals):
+        if stop := _train(model, job, autosave, exam, signals):
             print_events(model, known_events, as_json)
             terminal.note(f"Stopped and saved at image {stop.done:,}. The same command goes on.")
-            leave(team, 128 + stop.signal)
+            exit_all_ranks(ranks, 128 + stop.signal)
         model.flush()
-        accuracy = None if exam is None else exam.sit()
-        checkpoints.save(model, fingerprint=None, done=None)
+        accuracy = None if exam is None else exam.evaluate()
+        autosave.save(model, fingerprint=None, done=None)
         print_events(model, known_events, as_json)
         print_saved(model, path, len(job.rows), as_json)
     if exam is not None:
@@ -69,12 +69,12 @@ def run_learn(
     advise(model, job)
 
 
-def _open(source: Source, path: Path, choices: Choices) -> tuple[Learner[Any], Dataset]:
+def _open(source: Source, path: Path, choices: ModelRequest) -> tuple[Learner[Any], Dataset]:
     model = choices.saved_or_named(path)
     dataset = source.open(labelled=model is None or isinstance(model, Classifier))
     if model is None:
         model = choices.default(labelled=dataset.labels is not None)
-    enlist(model, source.team)
+    attach_process_group(model, source.ranks)
     return model, _with_labels_for(model, dataset, source)
 
 
@@ -84,28 +84,32 @@ class _Stop(NamedTuple):
 
 
 def _train(
-    model: Learner[Any], job: Job, checkpoints: Checkpoints, exam: Exam | None, signals: list[int]
+    model: Learner[Any],
+    job: Job,
+    autosave: Autosave,
+    exam: PeriodicEvaluation | None,
+    signals: list[int],
 ) -> _Stop | None:
     """Offer what is left of `job`, unless a signal to any rank stops it."""
-    done = _already_done(job, checkpoints)
+    done = _already_done(job, autosave)
     with terminal.progress("Learning", len(job), done) as advance:
         for part in job.parts(model.settings["seed"], done):
             model.partial_fit(part.images, part.labels)
             done += len(part)
             advance(len(part))
             if exam is not None:
-                exam.sit_if_due(done - len(part), done, len(job))
-            wishes = job.team.gather((signals[0] if signals else 0, checkpoints.is_due()))
+                exam.evaluate_if_due(done - len(part), done, len(job))
+            wishes = job.ranks.gather((signals[0] if signals else 0, autosave.is_due()))
             signal, due = map(max, zip(*wishes, strict=True))
             if signal or due:
-                checkpoints.save(model, fingerprint=job.fingerprint, done=done)
+                autosave.save(model, fingerprint=job.fingerprint, done=done)
             if signal:
                 return _Stop(signal, done)
     return None
 
 
-def _already_done(job: Job, checkpoints: Checkpoints) -> int:
-    fingerprint, done = (checkpoints.unfinished.get(name) for name in ("fingerprint", "done"))
+def _already_done(job: Job, autosave: Autosave) -> int:
+    fingerprint, done = (autosave.unfinished.get(name) for name in ("fingerprint", "done"))
     if fingerprint == job.fingerprint and isinstance(done, int):
         terminal.note(f"Going on from image {done:,}, where the same command was stopped.")
         return done

@@ -9,31 +9,31 @@ from typing import Any, NoReturn
 from everlearn._cli import terminal
 from everlearn._core.errors import DivergenceError, InputError
 from everlearn._learner.base import Learner
-from everlearn._nn.process_group import SharedError, Team, launched_team
+from everlearn._nn.process_group import ProcessGroup, SharedError, launched_group
 
 
 @contextmanager
-def one_voice() -> Iterator[Team]:
+def main_rank_output() -> Iterator[ProcessGroup]:
     """Rank 0 speaks for all. Another rank reports only a failure that is its own."""
-    with launched_team() as team:
+    with launched_group() as ranks:
         try:
-            with nullcontext() if team.leads else _silence():
-                yield team
+            with nullcontext() if ranks.is_main else _silence():
+                yield ranks
         except (SharedError, DivergenceError) as error:  # all ranks see one loss, so diverge as one
-            if team.leads:
+            if ranks.is_main:
                 terminal.note(f"error: {error}")
-            leave(team, 2)
+            exit_all_ranks(ranks, 2)
 
 
-def leave(team: Team, status: int) -> NoReturn:
+def exit_all_ranks(ranks: ProcessGroup, status: int) -> NoReturn:
     """Exit once rank 0 has had its say: torchrun ends all ranks as soon as one fails."""
-    team.gather(None)
+    ranks.gather(None)
     raise SystemExit(status)
 
 
-def enlist(model: Learner[Any], team: Team) -> None:
+def attach_process_group(model: Learner[Any], ranks: ProcessGroup) -> None:
     """Have `model` divide its work among the ranks, or say why it cannot."""
-    if team.size == 1:
+    if ranks.size == 1:
         return
     if not model._DIVIDES_WORK:
         raise InputError(
@@ -45,7 +45,7 @@ def enlist(model: Learner[Any], team: Team) -> None:
             f"several ranks cannot share the device {model._device}; "
             "give --device cpu, or --device cuda for a GPU each"
         )
-    model._team = team
+    model._ranks = ranks
 
 
 @contextmanager

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State
 from everlearn._core.events import Event
-from everlearn._cudos.model import Model, mean_squares
-from everlearn._cudos.objective import Moment, evaluate
+from everlearn._cudos.model import CudosNetwork, mean_squares
+from everlearn._cudos.objective import TrainingPhase, evaluate
 from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import Shape
-from everlearn._learner.encoder import Generative, build_optimiser
-from everlearn._monitor.contexts.tracker import ContextTracker, Judge, Verdict
+from everlearn._learner.encoder import Encoder, build_optimiser
+from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.som import neighbourhood_width
 from everlearn._nn.state import module_state, restore_module
 
@@ -25,7 +25,7 @@ _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
 
-class CUDOS(Generative[CudosSettings]):
+class CUDOS(Encoder[CudosSettings]):
     """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
 
     Settings are keywords, such as `seed`, `preset`, `latents` and `max_contexts`;
@@ -44,17 +44,19 @@ class CUDOS(Generative[CudosSettings]):
         return self
 
     def _build(self, shape: Shape) -> None:
-        self._model = Model(self._settings, shape).to(self._device)
-        self._snapshot: Model | None = None
+        self._model = CudosNetwork(self._settings, shape).to(self._device)
+        self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0
         self._task_ended = False
-        judge = Judge(_SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False)
-        self._tracker = ContextTracker(self._settings, shape.channels, judge)
+        scorer = ContextScorer(
+            _SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False
+        )
+        self._tracker = ContextTracker(self._settings, shape.channels, scorer)
         self._connect({})
 
-    def _connect(self, moments: State) -> None:
+    def _connect(self, optimiser_state: State) -> None:
         self._optimiser = build_optimiser(
-            self._settings, self._model, moments, spike_logits=_SPIKE_LEARNING_RATE
+            self._settings, self._model, optimiser_state, spike_logits=_SPIKE_LEARNING_RATE
         )
 
     # Codes and pictures
@@ -76,22 +78,22 @@ class CUDOS(Generative[CudosSettings]):
 
     # Contexts
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         leaving = self._tracker.current
         if self._task_ended:
             self._task_ended = False
-            self._carry_out(self._tracker.begin_task(block), leaving)
+            self._apply_decision(self._tracker.begin_task(block), leaving)
         elif self._settings.detect_contexts:
-            self._carry_out(self._tracker.review(block), leaving)
+            self._apply_decision(self._tracker.review(block), leaving)
         else:
-            self._carry_out(self._tracker.accept(block), leaving)
+            self._apply_decision(self._tracker.accept(block), leaving)
 
-    def _settle(self) -> None:
+    def _flush_held(self) -> None:
         leaving = self._tracker.current
-        self._carry_out(self._tracker.settle(), leaving)
+        self._apply_decision(self._tracker.settle(), leaving)
 
-    def _carry_out(self, verdict: Verdict, leaving: int) -> None:
-        if event := verdict.event:
+    def _apply_decision(self, decision: Decision, leaving: int) -> None:
+        if event := decision.event:
             self._events.append(event)
             self._take_snapshot()
             if event.context == self._model.contexts:
@@ -100,7 +102,7 @@ class CUDOS(Generative[CudosSettings]):
                     self._model.seal_free_dimensions()
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps
-        self._learn(verdict.blocks)
+        self._learn(decision.blocks)
 
     def _adds_no_factor(self, event: Event) -> bool:
         """Whether a model that has settled on its dimensions draws the new images as well."""
@@ -121,7 +123,7 @@ class CUDOS(Generative[CudosSettings]):
             return (drawn.sub_(pixels).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
 
         stride = max(1, min(2, len(images) // _SCORED_IMAGES))
-        return self._finite(self._in_shares(log_error, images[::stride]))
+        return self._finite(self._in_shards(log_error, images[::stride]))
 
     # Learning
 
@@ -131,22 +133,22 @@ class CUDOS(Generative[CudosSettings]):
             self._take_snapshot()
         if not self._steps:
             model.networks.centre_on(self._pixels(batch.images))
-        team, age = self._team, self._steps - self._context_step
-        pixels = self._pixels(batch.images[team.share(len(batch))])
+        ranks, age = self._ranks, self._steps - self._context_step
+        pixels = self._pixels(batch.images[ranks.shard(len(batch))])
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
         warmup = settings.spike_warmup
-        moment = Moment(context, age < warmup, age < _HEAD_START * warmup, maturity)
-        outcome = evaluate(model, self._snapshot, pixels, moment, settings, team.own(rng))
+        phase = TrainingPhase(context, age < warmup, age < _HEAD_START * warmup, maturity)
+        outcome = evaluate(model, self._snapshot, pixels, phase, settings, ranks.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
-        if moment.warming_up:
+        if phase.warming_up:
             model.spike_logits[context].grad = None
         loss, power = outcome.pixel_loss, mean_squares(outcome.posterior)
-        team.average([*self._optimiser.gradients(), loss, power], len(batch))
+        ranks.average([*self._optimiser.gradients(), loss, power], len(batch))
         with model.bounded_spikes(context):
             self._optimiser.step()
 
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
-        model.update_map(outcome.codes, outcome.contexts, width, team)
+        model.update_map(outcome.codes, outcome.contexts, width, ranks)
         model.update_power(power, context)
         return loss
 

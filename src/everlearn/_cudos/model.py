@@ -13,7 +13,7 @@ from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import Shape
 from everlearn._learner.encoder import build_networks
 from everlearn._nn.devices import upload
-from everlearn._nn.process_group import Team
+from everlearn._nn.process_group import ProcessGroup
 from everlearn._nn.som import SelfOrganisingMap
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
 
@@ -25,7 +25,7 @@ _POWER_RATE = 0.1
 _LEAST_SIGNAL_TO_NOISE = 0.7
 
 
-class Model(nn.Module):
+class CudosNetwork(nn.Module):
     usage: Tensor
     """(contexts, nodes): how often each node has lately won a code of each context."""
     power: Tensor
@@ -75,7 +75,7 @@ class Model(nn.Module):
         yield
         logits.clamp_(-_SPIKE_LOGIT_LIMIT, _SPIKE_LOGIT_LIMIT).masked_fill_(sealed, _SEALED_LOGIT)
 
-    def snapshot(self) -> "Model":
+    def snapshot(self) -> "CudosNetwork":
         return copy.deepcopy(self).requires_grad_(False)
 
     def spike(self, context: int) -> Tensor:
@@ -115,11 +115,11 @@ class Model(nn.Module):
         self.power[context].lerp_(squares, _POWER_RATE)
 
     @torch.no_grad()
-    def update_map(self, draw: Draw, contexts: Tensor, width: float, team: Team) -> None:
+    def update_map(self, draw: Draw, contexts: Tensor, width: float, ranks: ProcessGroup) -> None:
         winners, totals, mass = self.map.assign(draw, width)
         wins = torch.zeros_like(self.usage)
         wins.index_put_((contexts, winners), wins.new_ones(()), accumulate=True)
-        team.add_up([totals, mass, wins])
+        ranks.all_reduce([totals, mass, wins])
         self.map.update(totals, mass)
         self.usage = torch.where(
             wins.any(1, keepdim=True), self.usage * _USAGE_DECAY + wins, self.usage

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from everlearn._cudos import separation
-from everlearn._cudos.model import Model
+from everlearn._cudos.model import CudosNetwork
 from everlearn._cudos.settings import CudosSettings
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import tint
@@ -22,7 +22,7 @@ from everlearn._nn.spike_slab import (
 )
 
 
-class Outcome(NamedTuple):
+class Losses(NamedTuple):
     losses: dict[str, Tensor]
     """Weighted, in nats for each image. Their sum is Eq. 11, with the terms of `separation`."""
     pixel_loss: Tensor
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     """The context of each code."""
 
 
-class Moment(NamedTuple):
+class TrainingPhase(NamedTuple):
     """Where in the stream a step is taken."""
 
     context: int
@@ -53,15 +53,15 @@ class _Replay(NamedTuple):
 
 
 def evaluate(
-    model: Model,
-    snapshot: Model | None,
+    model: CudosNetwork,
+    snapshot: CudosNetwork | None,
     pixels: Tensor,
-    moment: Moment,
+    phase: TrainingPhase,
     settings: CudosSettings,
     rng: np.random.Generator,
-) -> Outcome:
+) -> Losses:
     """New, replayed and combined samples share one pass through each network."""
-    context, warming_up, just_begun, maturity = moment
+    context, warming_up, just_begun, maturity = phase
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
     replay = _replay(snapshot, extra, rng) if snapshot and settings.replay_weight else None
     shown = torch.cat([pixels, replay.pixels]) if replay else pixels
@@ -110,11 +110,11 @@ def evaluate(
     scale = settings.grey_weight if pixels.shape[1] == 1 else 1
     losses |= _image_terms(model, drawings, scale)
     pixel_loss = losses["reconstruction"].detach() / pixels[0].numel() / scale
-    return Outcome(losses, pixel_loss, posterior, codes, contexts)
+    return Losses(losses, pixel_loss, posterior, codes, contexts)
 
 
 def prior_terms(
-    model: Model, posterior: SpikeSlab, draw: Draw, settings: CudosSettings
+    model: CudosNetwork, posterior: SpikeSlab, draw: Draw, settings: CudosSettings
 ) -> dict[str, Tensor]:
     """The second and third terms of Eq. 3, and the pull that keeps spikes sparse."""
     nodes = model.map.natural_parameters()
@@ -129,7 +129,7 @@ def prior_terms(
 
 
 @torch.no_grad()
-def best_old_node(snapshot: Model, draw: Draw) -> SpikeSlab:
+def best_old_node(snapshot: CudosNetwork, draw: Draw) -> SpikeSlab:
     """Each code's best-matching unit, among the old nodes that won past data."""
     unused = (snapshot.usage < 0.05 * snapshot.usage.mean(1, keepdim=True)).all(0)
     fit = snapshot.map.log_densities(draw).masked_fill(unused, -math.inf)
@@ -149,7 +149,7 @@ def combine(node: SpikeSlab, draw: Draw, shared: Tensor, normal: Tensor) -> Tens
     return torch.lerp(node.slab(normal) * is_active(node.spike), draw.code.detach(), shared)
 
 
-def _replay(snapshot: Model, count: int, rng: np.random.Generator) -> _Replay:
+def _replay(snapshot: CudosNetwork, count: int, rng: np.random.Generator) -> _Replay:
     """Eq. 6's samples, with every past context equally likely."""
     contexts = upload(rng.integers(snapshot.contexts, size=count), snapshot.usage.device)
     draw = snapshot.draw_from_prior(contexts, rng)
@@ -157,7 +157,7 @@ def _replay(snapshot: Model, count: int, rng: np.random.Generator) -> _Replay:
 
 
 def _image_terms(
-    model: Model, drawings: dict[str, tuple[Tensor, Tensor, float]], scale: float
+    model: CudosNetwork, drawings: dict[str, tuple[Tensor, Tensor, float]], scale: float
 ) -> dict[str, Tensor]:
     """Eq. 3's first term and Eq. 6 and 10, as cross-entropy summed over the pixels."""
     codes = [code for code, _, _ in drawings.values()]

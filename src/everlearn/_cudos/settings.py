@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from everlearn._learner.encoder import GenerativeSettings
+from everlearn._learner.encoder import EncoderSettings
 from everlearn._monitor.contexts.tracker import TrackerSettings
 
 
-class CudosSettings(GenerativeSettings, TrackerSettings):
+class CudosSettings(EncoderSettings, TrackerSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
-        **GenerativeSettings.PAPER,
+        **EncoderSettings.PAPER,
         "beta": 1.0,
         "map_size": 20,
         "anneal_steps": 2000,

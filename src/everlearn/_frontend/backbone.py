@@ -20,7 +20,7 @@ from everlearn._frontend.hub import Checkpoint, first_line, open_checkpoint
 from everlearn._nn.architectures import BackboneName
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.pixels import to_unit
-from everlearn._nn.process_group import ALONE, Team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
 
 BUILT_IN = get_args(BackboneName)
 # 98 is the smaller size that DINOv2 trained at.
@@ -30,7 +30,7 @@ _REMEMBERED_BYTES = 256 * 2**20
 _CPU_BATCH, _ACCELERATOR_BATCH = 8, 32
 
 
-class Encoder(nn.Module):
+class BackboneEncoder(nn.Module):
     """Bytes (N, H, W, C) to features (N, width)."""
 
     mean: Tensor
@@ -66,7 +66,7 @@ class Backbone:
         with torch.inference_mode(False), seeded(0):
             checkpoint = open_checkpoint(name)
             self.fingerprint = checkpoint.fingerprint
-            self.encoder = Encoder(checkpoint).to(device)
+            self.encoder = BackboneEncoder(checkpoint).to(device)
         alone, batch = self._try_out(shape)
         self.width = len(alone)
         place_matters = device.type == "cpu" and (batch != batch[0]).any()
@@ -78,13 +78,13 @@ class Backbone:
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes
 
-    def features(self, images: Images, team: Team = ALONE) -> Features:
+    def features(self, images: Images, ranks: ProcessGroup = SINGLE_PROCESS) -> Features:
         """Each rank encodes its share, and remembers all: next epoch the shares are others."""
         keys = [hashlib.sha256(image.tobytes()).digest() for image in images]
-        share = team.share(len(images))
-        with team.together():
+        share = ranks.shard(len(images))
+        with ranks.sync_errors():
             own = self._recall_or_encode(keys[share], images[share])
-        features: Features = team.join(torch.from_numpy(own), len(images)).numpy()
+        features: Features = ranks.join(torch.from_numpy(own), len(images)).numpy()
         for key, row in zip(keys, features, strict=True):
             self._remembered[key] = row.copy()
             self._remembered.move_to_end(key)

@@ -24,7 +24,7 @@ from everlearn._data.images import ImagesLike, as_pictures, to_working_size, wor
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._nn.devices import resolve_device, upload
 from everlearn._nn.pixels import to_unit
-from everlearn._nn.process_group import ALONE, Team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
 from everlearn._storage import model_file
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -40,7 +40,7 @@ class Learner(ABC, Generic[SettingsT]):
 
     _METHOD: ClassVar[str]
     _DIVIDES_WORK: ClassVar[bool] = False
-    """Whether several ranks can train it, as `_team`."""
+    """Whether several ranks can train it, as `_ranks`."""
     _SETTINGS: type[SettingsT]
     _waiting: Block
 
@@ -48,7 +48,7 @@ class Learner(ABC, Generic[SettingsT]):
         self._settings = self._SETTINGS.resolve(settings)
         self._device = resolve_device(self._settings.device)
         self._shape: Shape | None = None
-        self._team = ALONE
+        self._ranks = SINGLE_PROCESS
         self._n_seen = 0
         self._steps = 0
         self._events: list[Event] = []
@@ -106,13 +106,13 @@ class Learner(ABC, Generic[SettingsT]):
         settings = self._settings
         shape = self._shape or working_shape(pictures, settings.image_size, settings.channels)
         shape = self._resizing_to(shape)
-        block = self._as_block(to_working_size(pictures, shape), self._team)
+        block = self._as_block(to_working_size(pictures, shape), self._ranks)
 
         # Nothing is refused from here on.
         with self._training():
             if self._shape is None:
                 self._start(shape)
-            stream = replace(block, targets=self._enrol(checked_labels, len(block)))
+            stream = replace(block, targets=self._encode_labels(checked_labels, len(block)))
             for _ in range(epochs):
                 self._offer(stream)
         return self
@@ -123,8 +123,8 @@ class Learner(ABC, Generic[SettingsT]):
             with self._training():
                 last, self._waiting = self._waiting, self._waiting[:0]
                 if len(last):
-                    self._absorb(last)
-                self._settle()
+                    self._process_block(last)
+                self._flush_held()
         return self
 
     def save(self, path: PathLike) -> None:
@@ -151,21 +151,21 @@ class Learner(ABC, Generic[SettingsT]):
     @abstractmethod
     def _restore_method(self, state: State) -> None: ...
 
-    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
+    def _as_block(self, images: Images, ranks: ProcessGroup = SINGLE_PROCESS) -> Block:
         """Images at the working size in the form that the method keeps, with no labels yet."""
         return Block(images, np.zeros(len(images), np.int64))
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         """Take the next block. A method that watches for change does so here."""
         self._learn([block])
 
-    def _settle(self) -> None:
-        """Learn from whatever `_absorb` has held back."""
+    def _flush_held(self) -> None:
+        """Learn from whatever `_process_block` has held back."""
 
     def _check_labels(self, labels: LabelsLike, count: int) -> Sequence[Label]:
         return ()
 
-    def _enrol(self, labels: Sequence[Label], count: int) -> Indices:
+    def _encode_labels(self, labels: Sequence[Label], count: int) -> Indices:
         return np.zeros(count, np.int64)
 
     # The stream
@@ -192,7 +192,7 @@ class Learner(ABC, Generic[SettingsT]):
             self._n_seen += len(taken)
             if len(self._waiting) == self._block_size:
                 block, self._waiting = self._waiting, self._waiting[:0]
-                self._absorb(block)
+                self._process_block(block)
                 self._raise_if_diverged()
 
     def _learn(self, blocks: Iterable[Block]) -> None:
@@ -251,10 +251,10 @@ class Learner(ABC, Generic[SettingsT]):
             starts = range(0, len(rows), size)
             return torch.cat([function(rows[start : start + size]).cpu() for start in starts])
 
-    def _in_shares(self, function: Callable[[Any], Tensor], rows: Any) -> Tensor:
+    def _in_shards(self, function: Callable[[Any], Tensor], rows: Any) -> Tensor:
         """`_in_chunks`, with the rows divided among the ranks. All of them must call it."""
-        own = self._in_chunks(function, rows[self._team.share(len(rows))])
-        return self._team.join(own, len(rows))
+        own = self._in_chunks(function, rows[self._ranks.shard(len(rows))])
+        return self._ranks.join(own, len(rows))
 
     # The model file
 

@@ -56,8 +56,8 @@ class Classifier(Learner[SettingsT]):
         met = np.flatnonzero(targets >= 0)
         if not len(met):
             return None
-        own = self._probabilities(working[met[self._team.share(len(met))]]).argmax(1)
-        guesses = self._team.join(own, len(met)).numpy()
+        own = self._probabilities(working[met[self._ranks.shard(len(met))]]).argmax(1)
+        guesses = self._ranks.join(own, len(met)).numpy()
         self._scorecard.add(self._n_seen, targets[met], guesses, len(self._numbers))
         return float(np.mean(guesses == targets[met]))
 
@@ -80,7 +80,7 @@ class Classifier(Learner[SettingsT]):
             )
         return checked
 
-    def _enrol(self, labels: Sequence[Label], count: int) -> Indices:
+    def _encode_labels(self, labels: Sequence[Label], count: int) -> Indices:
         numbers = self._numbers
         return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int64)
 

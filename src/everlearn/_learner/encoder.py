@@ -30,7 +30,7 @@ Codes = NDArray[np.float32]
 _MUON_RATE_FACTOR = 30  # its steps have unit spectral norm, so they are small for each weight
 
 
-class GenerativeSettings(Settings):
+class EncoderSettings(Settings):
     PAPER: ClassVar[Mapping[str, Any]] = {
         "backbone": "table5",
         "image_size": 64,
@@ -46,17 +46,17 @@ class GenerativeSettings(Settings):
     latents: int = Field(default=15, ge=1, le=1024)
 
 
-GenerativeSettingsT = TypeVar("GenerativeSettingsT", bound=GenerativeSettings)
+EncoderSettingsT = TypeVar("EncoderSettingsT", bound=EncoderSettings)
 
 
-def build_networks(settings: GenerativeSettings, shape: Shape, **extras: int) -> Autoencoder:
+def build_networks(settings: EncoderSettings, shape: Shape, **extras: int) -> Autoencoder:
     """For one seed, every method starts from the same weights, unless it asks for `extras`."""
     seed = derive_seed(settings.seed, "networks")
     return Autoencoder(settings.backbone, *shape, settings.latents, settings.width, seed, **extras)
 
 
 def build_optimiser(
-    settings: GenerativeSettings, model: nn.Module, moments: State, **own_rates: float
+    settings: EncoderSettings, model: nn.Module, optimiser_state: State, **own_rates: float
 ) -> Optimiser:
     """Muon for the hidden matrices of `model`'s autoencoder, and Adam for the rest.
 
@@ -71,10 +71,12 @@ def build_optimiser(
         for prefix, rate in own_rates.items()
     ]
     muon = Rule(_MUON_RATE_FACTOR * settings.learning_rate, muon=True)
-    return Optimiser([(Rule(settings.learning_rate), rest), (muon, matrices), *own], moments)
+    return Optimiser(
+        [(Rule(settings.learning_rate), rest), (muon, matrices), *own], optimiser_state
+    )
 
 
-class Generative(Learner[GenerativeSettingsT]):
+class Encoder(Learner[EncoderSettingsT]):
     """Turns images into codes and codes into pictures."""
 
     @property

@@ -28,17 +28,17 @@ class SharedError(InputError):
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """With a size of 1, every method leaves its argument as it is."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, count: int) -> slice:
+    def shard(self, count: int) -> slice:
         """This rank's rows. If there are too few to divide, every rank takes them all."""
         return slice(self.rank, None, self.size) if self._divides(count) else slice(None)
 
@@ -51,19 +51,19 @@ class Team:
         if self.size == 1 or not count:
             return part
         whole = part.new_zeros(count, *part.shape[1:])
-        if self._divides(count) or self.leads:
-            whole[self.share(count)] = part
-        self.add_up([whole])
+        if self._divides(count) or self.is_main:
+            whole[self.shard(count)] = part
+        self.all_reduce([whole])
         return whole
 
     def average(self, means: Sequence[Tensor], count: int) -> None:
         """Turn means over this rank's share of `count` rows into means over all, in place."""
         if self.size > 1:
-            rows = len(range(count)[self.share(count)])
+            rows = len(range(count)[self.shard(count)])
             torch._foreach_mul_([*means], rows / count if self._divides(count) else 1 / self.size)
-            self.add_up(means)
+            self.all_reduce(means)
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> None:
         """In place. They must have one type and device, and the same layout on every rank."""
         if self.size == 1:
             return
@@ -92,7 +92,7 @@ class Team:
             raise SharedError(f"ranks 0 and {odd[0]} {complaint}")
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sync_errors(self) -> Iterator[None]:
         """If the block fails on one rank, it fails on all. It must not itself exchange anything."""
         problem = None
         try:
@@ -100,14 +100,14 @@ class Team:
         except EverlearnError as error:
             if self.size == 1:
                 raise
-            problem = str(error) if self.leads else f"rank {self.rank}: {error}"
+            problem = str(error) if self.is_main else f"rank {self.rank}: {error}"
         if first := next(filter(None, self.gather(problem)), None):
             raise SharedError(first)
 
     def divide(self, work: Callable[[Any], T], rows: Any) -> list[T]:
         """`work` on consecutive runs of `rows`, one for each rank that gets any."""
         step = -(-len(rows) // self.size)
-        with self.together():
+        with self.sync_errors():
             own = rows[self.rank * step : (self.rank + 1) * step]
             results = [work(own)] if len(own) else []
         return [result for each in self.gather(results) for result in each]
@@ -116,31 +116,35 @@ class Team:
         return count >= _LEAST_SHARE * self.size
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()
 
 
 @contextmanager
-def launched_team() -> Iterator[Team]:
-    """The team that torchrun has started, or a team of one."""
+def launched_group() -> Iterator[ProcessGroup]:
+    """The group that torchrun has started, or a group of one."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
-        yield ALONE
+        yield SINGLE_PROCESS
         return
-    team, backend = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])), "gloo"
+    ranks, backend = ProcessGroup(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])), "gloo"
     if torch.cuda.is_available() and distributed.is_nccl_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         backend = "cpu:gloo,cuda:nccl"
     with _contact():
         distributed.init_process_group(
-            backend, timeout=_PATIENCE, world_size=team.size, rank=team.rank, store=_private(team)
+            backend,
+            timeout=_PATIENCE,
+            world_size=ranks.size,
+            rank=ranks.rank,
+            store=_private(ranks),
         )
     try:
-        yield team
+        yield ranks
     finally:
         distributed.destroy_process_group()
 
 
-def _private(team: Team) -> Any:
-    """Keep a team that meets on loopback there. By itself, torch listens on every interface."""
+def _private(ranks: ProcessGroup) -> Any:
+    """Keep a group that meets on loopback there. By itself, torch listens on every interface."""
     if os.environ.get("MASTER_ADDR") != _LOOPBACK:
         return None
     if sys.platform == "linux":
@@ -148,9 +152,9 @@ def _private(team: Team) -> Any:
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
     port = int(os.environ["MASTER_PORT"])
-    listener = socket.create_server((_LOOPBACK, port)).detach() if team.leads else None
+    listener = socket.create_server((_LOOPBACK, port)).detach() if ranks.is_main else None
     return distributed.TCPStore(  # type: ignore[attr-defined]
-        _LOOPBACK, port, team.size, team.leads, _PATIENCE, master_listen_fd=listener
+        _LOOPBACK, port, ranks.size, ranks.is_main, _PATIENCE, master_listen_fd=listener
     )
 
 

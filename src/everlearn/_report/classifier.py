@@ -20,7 +20,7 @@ _LARGEST_MATRIX = 20  # classes
 _MOST_MISTAKES = 8
 
 
-class Exam(NamedTuple):
+class Predictions(NamedTuple):
     """Test images, answered. Classes are numbers, and those never learned come last."""
 
     labels: list[Label]
@@ -44,13 +44,13 @@ def labels_by_number(model: Classifier[Any]) -> list[Label]:
     return list(model._numbers)
 
 
-def examine(model: Classifier[Any], test: Dataset) -> Exam:
+def examine(model: Classifier[Any], test: Dataset) -> Predictions:
     numbers = dict(model._numbers)
     targets = [
         numbers.setdefault(label, len(numbers)) for label in np.asarray(test.labels).tolist()
     ]
     guesses = model._probabilities(model._working(test.images)).argmax(1).numpy()
-    return Exam(list(numbers), len(model._numbers), np.array(targets), guesses)
+    return Predictions(list(numbers), len(model._numbers), np.array(targets), guesses)
 
 
 def accuracy_section(
@@ -89,7 +89,7 @@ def _lines(model: Classifier[Any], members: Sequence[NDArray[np.bool_]]) -> list
     return lines
 
 
-def confusion_section(exam: Exam) -> Section:
+def confusion_section(exam: Predictions) -> Section:
     pairs = Counter(zip(exam.targets.tolist(), exam.guesses.tolist(), strict=True))
     totals = Counter(exam.targets.tolist())
     mistakes = [

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from everlearn._core.block import Indices
 from everlearn._data.dataset import Dataset
 from everlearn._report.classifier import (
-    Exam,
+    Predictions,
     accuracy_section,
     confusion_section,
     examine,
@@ -109,13 +109,17 @@ def _portrait(model: VariGrow, context: int, members: NDArray[np.bool_]) -> Port
     return Portrait(pictures, {counted(len(numbers), "class"): names} if numbers else {})
 
 
-def _homes(model: VariGrow, test: Dataset, exam: Exam, members: NDArray[np.bool_]) -> Indices:
+def _homes(
+    model: VariGrow, test: Dataset, exam: Predictions, members: NDArray[np.bool_]
+) -> Indices:
     """Each test image's context: the most familiar of those that hold its class, or else -1."""
     allowed = np.pad(members, ((0, 0), (0, len(exam.labels) - members.shape[1]))).T[exam.targets]
     energies = np.zeros(allowed.shape)
     if (shared := allowed.sum(1) > 1).any():
         images = model._working(test.select(shared).images)
-        energies[shared] = model._in_chunks(lambda chunk: model._consult(chunk)[1], images).numpy()
+        energies[shared] = model._in_chunks(
+            lambda chunk: model._logits_and_energies(chunk)[1], images
+        ).numpy()
     return np.where(allowed.any(1), np.where(allowed, energies, np.inf).argmin(1), -1)
 
 

@@ -29,20 +29,20 @@ _UNITS_PER_FEATURE = 4
 _MOST_COLUMNS = 2048  # of features and units together; the covariance grows as its square
 
 
-class Form(NamedTuple):
+class HeadVariant(NamedTuple):
     """One way to make a discriminant of the statistics."""
 
     columns: int
     by_angle: bool = False
 
 
-class _Moments(NamedTuple):
+class ClassMoments(NamedTuple):
     counts: Tensor
     means: Tensor
     scatter: Tensor
     """The sum of the outer products of each row less its class's mean."""
 
-    def including(self, rows: Tensor, targets: Tensor, sign: int = 1) -> "_Moments":
+    def including(self, rows: Tensor, targets: Tensor, sign: int = 1) -> "ClassMoments":
         """Welford's update, for many rows at once. A `sign` of -1 takes them out again."""
         arrivals = torch.bincount(targets, minlength=len(self.counts))
         extra = len(arrivals) - len(self.counts)
@@ -51,9 +51,9 @@ class _Moments(NamedTuple):
         gaps = rows - means[targets]
         means = means.index_add(0, targets, gaps / counts[targets, None].clamp(min=1), alpha=sign)
         scatter = torch.addmm(self.scatter, gaps.T, rows - means[targets], alpha=sign)
-        return _Moments(counts, means, scatter)
+        return ClassMoments(counts, means, scatter)
 
-    def anchored(self, rows: Tensor, targets: Tensor) -> "_Moments":
+    def anchored(self, rows: Tensor, targets: Tensor) -> "ClassMoments":
         """The same moments, with the mean of each empty class moved to its first row.
 
         From a mean of 0, the scatter of identical rows is all rounding error, and can be negative.
@@ -63,11 +63,11 @@ class _Moments(NamedTuple):
         counts = functional.pad(self.counts, (0, extra))
         means = functional.pad(self.means, (0, 0, 0, extra))
         empty = counts[classes] == 0
-        return _Moments(
+        return ClassMoments(
             counts, means.index_put((classes[empty],), rows[firsts[empty]]), self.scatter
         )
 
-    def discriminant(self, form: Form, shrinkage: float | None = None) -> Discriminant:
+    def discriminant(self, form: HeadVariant, shrinkage: float | None = None) -> Discriminant:
         """One that gives no weight beyond the form's columns."""
         columns = form.columns
         shares, means = self.counts / self.counts.sum(), self.means[:, :columns]
@@ -97,12 +97,12 @@ class ClassStatistics:
         """`widen` adds the random units. `copies` says that the caller lets repeated rows in."""
         self._copies = copies
         units = max(0, min(_UNITS_PER_FEATURE * width, _MOST_COLUMNS - width)) if widen else 0
-        self.choices = [Form(columns) for columns in sorted({width, width + units})]
+        self.choices = [HeadVariant(columns) for columns in sorted({width, width + units})]
         if widen:
-            self.choices.append(Form(width + units, by_angle=True))
+            self.choices.append(HeadVariant(width + units, by_angle=True))
         self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
         scatter = self._units.new_zeros(width + units, width + units)
-        self._moments = _Moments(scatter[0, :0].long(), scatter[:0], scatter)
+        self._moments = ClassMoments(scatter[0, :0].long(), scatter[:0], scatter)
 
     def expand(self, features: Tensor) -> Tensor:
         """The columns that the discriminant reads."""
@@ -123,9 +123,11 @@ class ClassStatistics:
         """Forget the mean of every other class."""
         counts, means, scatter = self._moments
         kept = torch.from_numpy(np.isin(np.arange(len(counts)), targets))
-        self._moments = _Moments(counts * kept, means.where(kept[:, None], 0), scatter)
+        self._moments = ClassMoments(counts * kept, means.where(kept[:, None], 0), scatter)
 
-    def discriminant(self, form: Form, unlearned: Block, shrinkage: float | None) -> Discriminant:
+    def discriminant(
+        self, form: HeadVariant, unlearned: Block, shrinkage: float | None
+    ) -> Discriminant:
         """As it comes, so far too sure of itself."""
         return self._including(unlearned).discriminant(form, shrinkage)
 
@@ -144,7 +146,7 @@ class ClassStatistics:
         best = min(trials, key=lambda form: trials[form].loss)
         return moments.discriminant(best).scaled(trials[best].sharpness)
 
-    def _including(self, block: Block) -> _Moments:
+    def _including(self, block: Block) -> ClassMoments:
         features, targets = _tensors(block)
         rows = self.expand(features)
         moments = self._moments.anchored(rows, targets) if self._copies else self._moments
@@ -162,7 +164,9 @@ class ClassStatistics:
         if not state.get("angles"):  # as in files of format 1
             self.choices = [form for form in self.choices if not form.by_angle]
         self._units = torch.as_tensor(state["units"]).clone()
-        self._moments = _Moments(*(torch.as_tensor(state[n]).clone() for n in _Moments._fields))
+        self._moments = ClassMoments(
+            *(torch.as_tensor(state[n]).clone() for n in ClassMoments._fields)
+        )
 
 
 def _tensors(block: Block) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from everlearn._core.block import Block, State
-from everlearn._stats.class_statistics import ClassStatistics, Form
+from everlearn._stats.class_statistics import ClassStatistics, HeadVariant
 from everlearn._stats.discriminant import Discriminant
 
 _SHARPNESSES = torch.logspace(0, -3, 41, dtype=torch.float32, device="cpu")
@@ -16,7 +16,7 @@ _LONGEST_GAP = 1024  # images between checks, each of which solves for a discrim
 _HALF_LIFE = 256  # rows checked
 
 
-class SpotChecks:
+class PrequentialCalibrator:
     """The recent loss on unseen rows, for each form of discriminant and each sharpness."""
 
     def __init__(self, statistics: ClassStatistics, shrinkage: float | None) -> None:
@@ -41,7 +41,7 @@ class SpotChecks:
         head = self._head(self._statistics.choices[choice], unlearned)
         return head.scaled(float(_SHARPNESSES[sharpness]))
 
-    def _head(self, form: Form, unlearned: Block) -> Discriminant:
+    def _head(self, form: HeadVariant, unlearned: Block) -> Discriminant:
         return self._statistics.discriminant(form, unlearned, self._shrinkage)
 
     def state(self) -> State:

@@ -10,15 +10,15 @@ from everlearn._data.decode import Shape
 from everlearn._monitor.contexts.tracker import ContextTracker
 from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.discriminant import Discriminant, fit_discriminant
-from everlearn._stats.prequential import SpotChecks
+from everlearn._stats.prequential import PrequentialCalibrator
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.filters import Filters
 from everlearn._varigrow.generator import Generator
-from everlearn._varigrow.memory import Panel
+from everlearn._varigrow.memory import ExpertFeatures
 from everlearn._varigrow.settings import VariGrowSettings
 from everlearn._varigrow.spaces import FeatureRows, Pixels
 
-_EXPERTS_SAY = 0.1  # their head has seen only drawn rows; more costs accuracy
+_EXPERTS_WEIGHT = 0.1  # their head has seen only drawn rows; more costs accuracy
 _FILTER_SHRINKAGE = 0.01  # neighbouring filters are so alike that the usual one hides much
 _DRAWN_AT_ONCE = 256
 
@@ -44,7 +44,9 @@ class GenerativeMemory:
         self._filters = None if features else Filters(shape.channels, settings.width, rng)
         width = self._filters.width if self._filters else features
         self._statistics = ClassStatistics(width, rng, widen=not self._filters, copies=True)
-        self._checks = SpotChecks(self._statistics, _FILTER_SHRINKAGE if self._filters else None)
+        self._checks = PrequentialCalibrator(
+            self._statistics, _FILTER_SHRINKAGE if self._filters else None
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Tensor, Indices]:
         groups = self._generator.groups.pick(count, rng)
@@ -57,11 +59,11 @@ class GenerativeMemory:
         self._statistics.add(described)
 
     def keep(
-        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+        self, block: Block, context: int, frozen_expert: Expert | None, rng: np.random.Generator
     ) -> None:
         pass
 
-    def enter(self, context: int, guide: Expert) -> None:
+    def enter(self, context: int, frozen_expert: Expert) -> None:
         pass
 
     def expert_changed(self, expert: Expert) -> None:
@@ -73,15 +75,15 @@ class GenerativeMemory:
         self._tracker.forget_images(groups.forget_lone())
         self._statistics.keep_only(groups.targets[groups.counts > 0])
 
-    def fit_head(self, panel: Panel, unlearned: Block) -> Discriminant | None:
+    def fit_head(self, panel: ExpertFeatures, unlearned: Block) -> Discriminant | None:
         if not (len(unlearned) or self._generator.groups.counts.any()):
             return None
         head = self._checks.best(self._described(unlearned))
         on_experts = self._fit_on_experts(panel, unlearned, head)
-        return head.beside(on_experts, _EXPERTS_SAY) if on_experts else head.padded(panel.width)
+        return head.beside(on_experts, _EXPERTS_WEIGHT) if on_experts else head.padded(panel.width)
 
     def _fit_on_experts(
-        self, panel: Panel, unlearned: Block, head: Discriminant
+        self, panel: ExpertFeatures, unlearned: Block, head: Discriminant
     ) -> Discriminant | None:
         """None when `memory_size` draws leave out a class that `head` knows."""
         rng, wanted = generator(self._settings.seed, "head"), self._settings.memory_size
@@ -127,7 +129,7 @@ class GenerativeMemory:
         for name, part in self._parts().items():
             part.restore(state[name])
 
-    def _parts(self) -> dict[str, Generator | ClassStatistics | SpotChecks | Filters]:
+    def _parts(self) -> dict[str, Generator | ClassStatistics | PrequentialCalibrator | Filters]:
         return {
             "generator": self._generator,
             "statistics": self._statistics,

@@ -75,11 +75,11 @@ class Generator:
         del snapshot.encoder[:]  # it only draws
         return snapshot
 
-    def _connect(self, moments: State) -> None:
+    def _connect(self, optimiser_state: State) -> None:
         weights = dict(self._model.named_parameters())
         spikes = {"spike_logits": weights.pop("spike_logits")}
         rules = [(Rule(_LEARNING_RATE), weights), (Rule(_SPIKE_LEARNING_RATE), spikes)]
-        self._optimiser = Optimiser(rules, moments)
+        self._optimiser = Optimiser(rules, optimiser_state)
 
     def state(self) -> State:
         return {

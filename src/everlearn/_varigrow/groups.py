@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from everlearn._core.block import Block, Indices, State
 from everlearn._nn.devices import upload
-from everlearn._varigrow.spaces import Home
+from everlearn._varigrow.spaces import GroupMoments
 
 _FULL_SHARE = 32  # images; a few strays must not be replayed as often as a whole class
 _LEAST_VARIANCE = 1e-6
@@ -52,11 +52,11 @@ class Groups:
         self._squares.index_add_(0, index, squares)
         return groups
 
-    def home(self, groups: Indices) -> Home:
+    def home(self, groups: Indices) -> GroupMoments:
         device = self._centres.device
         index, counts = upload(groups, device), upload(self.counts[groups, None], device)
         variance = (self._squares[index] / counts).clamp(min=_LEAST_VARIANCE)
-        return Home(self._centres[index], variance.sqrt())
+        return GroupMoments(self._centres[index], variance.sqrt())
 
     def pick(self, count: int, rng: np.random.Generator, among: Indices | None = None) -> Indices:
         """Groups with equal chances, except the very small. Empty if there is none to pick."""

@@ -14,7 +14,7 @@ from everlearn._nn.convnet import ConvNet, Masks, set_age, weights_in_use
 from everlearn._nn.devices import upload
 from everlearn._nn.optimiser import Optimiser, Rule
 from everlearn._nn.pixels import to_maps
-from everlearn._nn.process_group import Team
+from everlearn._nn.process_group import ProcessGroup
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.gates import Gates
 from everlearn._varigrow.mixture import free_energy
@@ -36,13 +36,13 @@ class LatePruning:
         inputs: Tensor,
         features: Tensor,
         settings: VariGrowSettings,
-        team: Team,
+        ranks: ProcessGroup,
         rng: np.random.Generator,
     ) -> None:
         """`features` are the whole expert's, of the stored `inputs`."""
         self._inputs, self._wanted = inputs, features.to(inputs.device)
         self._usual_square = self._wanted.square().mean() + 1e-12
-        self._settings, self._team, self._rng = settings, team, rng
+        self._settings, self._ranks, self._rng = settings, ranks, rng
 
     def prune(self, expert: Expert, own_slots: list[int]) -> None:
         """The change test knows the expert's mean energy on its own images, so that stays."""
@@ -82,11 +82,11 @@ class LatePruning:
             self._descend(network, optimiser, _PACE * (1 - step / steps))
 
     def _misfit(self, network: ConvNet, masks: Masks | None, wanted: Tensor) -> Tensor:
-        slots = self._rng.integers(len(wanted), size=_BATCH)[self._team.share(_BATCH)]
+        slots = self._rng.integers(len(wanted), size=_BATCH)[self._ranks.shard(_BATCH)]
         rows = upload(slots, wanted.device)
         features = network.features(to_maps(self._inputs[rows]), masks)
         return (features - wanted[rows]).square().mean() / self._usual_square
 
     def _descend(self, network: ConvNet, optimiser: Optimiser, pace: float) -> None:
-        self._team.average([*optimiser.gradients(), *statistics_of(network)], _BATCH)
+        self._ranks.average([*optimiser.gradients(), *statistics_of(network)], _BATCH)
         optimiser.step(pace)

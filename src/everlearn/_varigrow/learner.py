@@ -14,17 +14,17 @@ from everlearn._core.seeds import derive_seed, generator
 from everlearn._data.decode import Shape
 from everlearn._frontend.backbone import Backbone, reopen_backbone
 from everlearn._learner.classifier import Classifier
-from everlearn._monitor.contexts.tracker import ContextTracker, Judge, Verdict
+from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import augment, to_maps
-from everlearn._nn.process_group import ALONE, Team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
 from everlearn._stats.discriminant import Discriminant
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.generative_memory import GenerativeMemory
 from everlearn._varigrow.late_pruning import LatePruning
-from everlearn._varigrow.memory import Memory, Panel
+from everlearn._varigrow.memory import ExpertFeatures, Memory
 from everlearn._varigrow.mixture import free_energy, log_mixing, mix
 from everlearn._varigrow.pretrained import Pretrained
 from everlearn._varigrow.settings import VariGrowSettings
@@ -45,15 +45,15 @@ class VariGrow(Classifier[VariGrowSettings]):
     _DIVIDES_WORK = True
     _pretrained: Pretrained | None = None
 
-    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
+    def _as_block(self, images: Images, ranks: ProcessGroup = SINGLE_PROCESS) -> Block:
         settings = self._settings
         if not settings.pretrained:
             return super()._as_block(images)
         if not self._pretrained:
-            with team.together():
+            with ranks.sync_errors():
                 backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
             self._pretrained = Pretrained(backbone)
-        return self._pretrained.block(images, team)
+        return self._pretrained.block(images, ranks)
 
     def _build(self, shape: Shape) -> None:
         settings = self._settings
@@ -65,8 +65,10 @@ class VariGrow(Classifier[VariGrowSettings]):
         first = ConvNet(self._plan, 1, derive_seed(settings.seed, "expert", 0), self._device)
         self._experts = [Expert(first)]
         self._trainer = Trainer(self._experts[0], self._plan, settings)
-        judge = Judge("energy", self._energy, self._choose, two_sided=True, scores_keep=True)
-        self._tracker = ContextTracker(settings, shape.channels, judge)
+        scorer = ContextScorer(
+            "energy", self._energy, self._choose, two_sided=True, scores_keep=True
+        )
+        self._tracker = ContextTracker(settings, shape.channels, scorer)
         self._memory = self._build_memory(features)
         self._head: tuple[tuple[int, ...], Discriminant | None] | None = None
 
@@ -78,22 +80,22 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     # Growing
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         leaving = self._tracker.current
-        self._carry_out(self._tracker.review(block), leaving)
+        self._apply_decision(self._tracker.review(block), leaving)
 
-    def _settle(self) -> None:
+    def _flush_held(self) -> None:
         leaving = self._tracker.current
-        self._carry_out(self._tracker.settle(), leaving)
+        self._apply_decision(self._tracker.settle(), leaving)
         self._memory.flush()
         self._head = None
 
-    def _carry_out(self, verdict: Verdict, leaving: int) -> None:
-        if event := verdict.event:
+    def _apply_decision(self, decision: Decision, leaving: int) -> None:
+        if event := decision.event:
             self._events.append(event)
             if event.context != leaving:
                 self._hand_over(self._experts[leaving], event.context)
-        self._learn(verdict.blocks)
+        self._learn(decision.blocks)
 
     def _hand_over(self, left: Expert, context: int) -> None:
         left.prune()
@@ -112,13 +114,13 @@ class VariGrow(Classifier[VariGrowSettings]):
         if settings.prunes_late and isinstance(memory, StoredMemory) and len(memory.reservoir):
             features = self._finite(memory.cache.features(parent))
             rng = generator(settings.seed, "pruning", context)
-            pruning = LatePruning(memory.reservoir.inputs, features, settings, self._team, rng)
+            pruning = LatePruning(memory.reservoir.inputs, features, settings, self._ranks, rng)
             pruning.prune(parent, memory.slots_of(context - 1))
             memory.expert_changed(parent)
 
     def _energy(self, inputs: Inputs, context: int) -> Tensor:
         expert, temperature = self._experts[context], self._settings.temperature
-        logits = self._in_shares(lambda chunk: expert.own_logits(self._maps(chunk)), inputs)
+        logits = self._in_shards(lambda chunk: expert.own_logits(self._maps(chunk)), inputs)
         return self._finite(free_energy(logits, temperature))
 
     def _choose(self, mismatches: Sequence[float]) -> int | None:
@@ -150,7 +152,7 @@ class VariGrow(Classifier[VariGrowSettings]):
             joined = augment(joined, settings.shift, settings.flip, rng)
 
         self._trainer.make_room(int(targets.max()) + 1)
-        loss = self._trainer.step(joined, upload(targets, self._device), rng, self._team)
+        loss = self._trainer.step(joined, upload(targets, self._device), rng, self._ranks)
         self._experts[context].count(batch.targets)
         self._memory.expert_changed(self._experts[context])
         self._memory.learn(batch, incoming, context, rng)
@@ -161,7 +163,9 @@ class VariGrow(Classifier[VariGrowSettings]):
     def _probabilities(self, images: Images) -> Tensor:
         head, settings = self._joint_head(), self._settings
         if head is None:
-            return self._in_chunks(lambda chunk: mix(*self._consult(chunk), settings.alpha), images)
+            return self._in_chunks(
+                lambda chunk: mix(*self._logits_and_energies(chunk), settings.alpha), images
+            )
 
         def joint(chunk: Images) -> Tensor:
             inputs = self._as_block(chunk).inputs
@@ -175,12 +179,12 @@ class VariGrow(Classifier[VariGrowSettings]):
         """The log odds that q(z|x) gives to an expert that does not exist yet."""
 
         def log_odds(chunk: Images) -> Tensor:
-            shares = log_mixing(self._consult(chunk)[1], self._settings.alpha)
+            shares = log_mixing(self._logits_and_energies(chunk)[1], self._settings.alpha)
             return shares[:, -1] - shares[:, :-1].logsumexp(1)
 
         return self._in_chunks(log_odds, images)
 
-    def _consult(self, images: Images) -> tuple[list[Tensor], Tensor]:
+    def _logits_and_energies(self, images: Images) -> tuple[list[Tensor], Tensor]:
         """Each expert's logits, and their energies on one scale, (N, experts)."""
         block = self._as_block(images)
         maps = self._maps(block.inputs)
@@ -210,7 +214,7 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     def _fit_head(self) -> Discriminant | None:
         features = partial(self._in_chunks, self._features)
-        panel = Panel(self._experts, len(self._numbers), features, self._finite)
+        panel = ExpertFeatures(self._experts, len(self._numbers), features, self._finite)
         return self._memory.fit_head(panel, join([*self._tracker.held, self._waiting]))
 
     # Saving

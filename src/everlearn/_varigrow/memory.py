@@ -11,7 +11,7 @@ from everlearn._stats.discriminant import Discriminant
 from everlearn._varigrow.expert import Expert
 
 
-class Panel(NamedTuple):
+class ExpertFeatures(NamedTuple):
     """The experts, as the joint head sees them."""
 
     experts: Sequence[Expert]
@@ -34,11 +34,11 @@ class Memory(Protocol):
         """One training step. `resident` is the batch's inputs on the device."""
 
     def keep(
-        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+        self, block: Block, context: int, frozen_expert: Expert | None, rng: np.random.Generator
     ) -> None:
         """`block` has been learned. `guide` is the expert that was left last, so it is frozen."""
 
-    def enter(self, context: int, guide: Expert) -> None:
+    def enter(self, context: int, frozen_expert: Expert) -> None:
         """`guide` has just been left for `context`."""
 
     def expert_changed(self, expert: Expert) -> None:
@@ -47,7 +47,7 @@ class Memory(Protocol):
     def flush(self) -> None:
         """Nothing is waiting to be learned any more."""
 
-    def fit_head(self, panel: Panel, unlearned: Block) -> Discriminant | None:
+    def fit_head(self, panel: ExpertFeatures, unlearned: Block) -> Discriminant | None:
         """The joint head, or None if the memory knows too little for one."""
 
     def columns(self, inputs: Tensor, of_experts: Tensor) -> Tensor:

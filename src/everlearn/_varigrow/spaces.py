@@ -16,7 +16,7 @@ _FEATURE_PRECISION = 0.5
 _MOST_GRAIN, _MOST_SHARPENING = 0.4, 2.0
 
 
-class Home(NamedTuple):
+class GroupMoments(NamedTuple):
     """For each row, its group's mean and the root mean square of the distances from that."""
 
     centre: Tensor
@@ -32,13 +32,15 @@ class Space(Protocol):
     def rows(self, inputs: Tensor) -> Tensor:
         """(N, size) from what the experts read."""
 
-    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+    def expected(self, decoded: Tensor, home: GroupMoments) -> Tensor:
         """The rows that the decoder's outputs stand for."""
 
-    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+    def misfit(self, decoded: Tensor, rows: Tensor, home: GroupMoments) -> Tensor:
         """-log p(row) for each, up to a constant."""
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
+    def inputs(
+        self, decoded: Tensor, home: GroupMoments, rng: np.random.Generator | None
+    ) -> Tensor:
         """What the experts read. With `rng`, noise stands in for the detail that is lost."""
 
 
@@ -52,14 +54,16 @@ class Pixels:
     def rows(self, inputs: Tensor) -> Tensor:
         return _resized(to_unit(inputs), self._side).flatten(1)
 
-    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+    def expected(self, decoded: Tensor, home: GroupMoments) -> Tensor:
         return _logits(decoded, home).sigmoid()
 
-    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+    def misfit(self, decoded: Tensor, rows: Tensor, home: GroupMoments) -> Tensor:
         logits = _logits(decoded, home)
         return functional.binary_cross_entropy_with_logits(logits, rows, reduction="none").sum(1)
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
+    def inputs(
+        self, decoded: Tensor, home: GroupMoments, rng: np.random.Generator | None
+    ) -> Tensor:
         side, channels = self._shape
         pixels = self.expected(decoded, home).unflatten(1, (channels, self._side, self._side))
         pixels = _resized(pixels, side)
@@ -75,13 +79,15 @@ class FeatureRows:
     def rows(self, inputs: Tensor) -> Tensor:
         return inputs
 
-    def expected(self, decoded: Tensor, home: Home) -> Tensor:
+    def expected(self, decoded: Tensor, home: GroupMoments) -> Tensor:
         return home.centre + home.spread * decoded
 
-    def misfit(self, decoded: Tensor, rows: Tensor, home: Home) -> Tensor:
+    def misfit(self, decoded: Tensor, rows: Tensor, home: GroupMoments) -> Tensor:
         return _FEATURE_PRECISION / 2 * (decoded - home.standardise(rows)).square().sum(1)
 
-    def inputs(self, decoded: Tensor, home: Home, rng: np.random.Generator | None) -> Tensor:
+    def inputs(
+        self, decoded: Tensor, home: GroupMoments, rng: np.random.Generator | None
+    ) -> Tensor:
         if not rng:
             return self.expected(decoded, home)
         unexplained = (1 - decoded.square().mean(1, keepdim=True)).clamp(min=0).sqrt()
@@ -89,7 +95,7 @@ class FeatureRows:
         return self.expected(torch.addcmul(decoded, unexplained, noise), home)
 
 
-def _logits(decoded: Tensor, home: Home) -> Tensor:
+def _logits(decoded: Tensor, home: GroupMoments) -> Tensor:
     return decoded + home.centre.logit(eps=0.002)
 
 

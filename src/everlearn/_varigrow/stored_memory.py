@@ -15,11 +15,13 @@ from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.discriminant import Discriminant, fit_discriminant
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.feature_cache import FeatureCache
-from everlearn._varigrow.memory import Panel
+from everlearn._varigrow.memory import ExpertFeatures
 from everlearn._varigrow.settings import VariGrowSettings
 
 _GROUPS_PER_CONTEXT = 2**32
-_EXPERTS_SAY = 0.1  # they are fitted to few rows, which they also trained on; more costs accuracy
+_EXPERTS_WEIGHT = (
+    0.1  # they are fitted to few rows, which they also trained on; more costs accuracy
+)
 
 
 class StoredMemory:
@@ -52,19 +54,19 @@ class StoredMemory:
         pass
 
     def keep(
-        self, block: Block, context: int, guide: Expert | None, rng: np.random.Generator
+        self, block: Block, context: int, frozen_expert: Expert | None, rng: np.random.Generator
     ) -> None:
         if self._statistics:
             self._statistics.add(block[self.reservoir.lacks(block)])
         resident = upload(block.inputs, self._device)
         groups = context * _GROUPS_PER_CONTEXT + block.targets
-        if self._herd is None or guide is None:
+        if self._herd is None or frozen_expert is None:
             self.reservoir.offer(block, resident, groups, rng)
         else:
-            descriptions = guide.features(to_maps(resident))
+            descriptions = frozen_expert.features(to_maps(resident))
             self._herd.offer_described(block, resident, groups, descriptions, rng)
 
-    def enter(self, context: int, guide: Expert) -> None:
+    def enter(self, context: int, frozen_expert: Expert) -> None:
         """The images to come will be described by `guide`, so their stored rivals must be too."""
         if (herd := self._herd) is None:
             return
@@ -74,7 +76,7 @@ class StoredMemory:
             if group // _GROUPS_PER_CONTEXT == context or not herd.describes(group)
         ]
         if stale:
-            herd.describe(stale, self.cache.features(guide))
+            herd.describe(stale, self.cache.features(frozen_expert))
 
     def slots_of(self, context: int) -> list[int]:
         groups = (g for g in self.reservoir.groups if g // _GROUPS_PER_CONTEXT == context)
@@ -86,14 +88,14 @@ class StoredMemory:
     def flush(self) -> None:
         pass
 
-    def fit_head(self, panel: Panel, unlearned: Block) -> Discriminant | None:
+    def fit_head(self, panel: ExpertFeatures, unlearned: Block) -> Discriminant | None:
         on_experts = self._fit_on_experts(panel, unlearned)
         if not self._statistics:
             return on_experts
         head = self._statistics.fit(self.reservoir, unlearned[self.reservoir.lacks(unlearned)])
-        return head.beside(on_experts, _EXPERTS_SAY) if on_experts else head.padded(panel.width)
+        return head.beside(on_experts, _EXPERTS_WEIGHT) if on_experts else head.padded(panel.width)
 
-    def _fit_on_experts(self, panel: Panel, unlearned: Block) -> Discriminant | None:
+    def _fit_on_experts(self, panel: ExpertFeatures, unlearned: Block) -> Discriminant | None:
         """None when the memory is too small to speak for every class."""
         targets = np.concatenate([self.reservoir.targets, unlearned.targets])
         if len(np.unique(targets)) < panel.classes or not self._has_room:

@@ -14,7 +14,7 @@ from everlearn._nn.averaging import averaged_values, move_average
 from everlearn._nn.convnet import ConvNet, set_age
 from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
 from everlearn._nn.pixels import to_maps
-from everlearn._nn.process_group import Team
+from everlearn._nn.process_group import ProcessGroup
 from everlearn._nn.state import module_state, restore_module
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.gates import Gates
@@ -57,15 +57,17 @@ class Trainer:
         self._age = 0
         self._connect({})
 
-    def step(self, inputs: Tensor, targets: Tensor, rng: np.random.Generator, team: Team) -> Tensor:
+    def step(
+        self, inputs: Tensor, targets: Tensor, rng: np.random.Generator, ranks: ProcessGroup
+    ) -> Tensor:
         """Every rank is given the whole batch and the same `rng`, so they draw the same masks."""
-        sparsity, share = self._sparsity, team.share(len(inputs))
+        sparsity, share = self._sparsity, ranks.shard(len(inputs))
         set_age(self._network, self._age)
         masks = self._gates.sample(rng) if sparsity else None
         logits = self._network(to_maps(inputs[share]), masks)
         loss = functional.cross_entropy(logits, targets[share])
         (loss + sparsity * self._gates.cost() if sparsity else loss).backward()
-        team.average([*self._optimiser.gradients(), *self._statistics, loss.detach()], len(inputs))
+        ranks.average([*self._optimiser.gradients(), *self._statistics, loss.detach()], len(inputs))
         self._optimiser.step()
         self._gates.keep_in_range()
         move_average(self._averages, self._values, self._age)
@@ -79,11 +81,11 @@ class Trainer:
             self._expert.add_classes(classes)
             self._connect(self._optimiser.state)
 
-    def _connect(self, moments: State) -> None:
+    def _connect(self, optimiser_state: State) -> None:
         """Point the optimiser and the average at the present parameters."""
         gates = Rule(_GATE_LEARNING_RATE), {"gates": self._gates.phi}
         groups = [*parameter_groups(self._network, self._settings), gates]
-        self._optimiser = Optimiser(groups, moments)
+        self._optimiser = Optimiser(groups, optimiser_state)
         self._statistics = statistics_of(self._network)
         self._values = averaged_values(self._network)
         self._averages = averaged_values(self._expert.network)

@@ -89,7 +89,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         self._shares: NDArray[np.float64] | None = None
         self._add_expert({})
 
-    def _add_expert(self, moments: State) -> None:
+    def _add_expert(self, optimiser_state: State) -> None:
         settings, earlier = self._settings, [expert.column for expert in self._experts]
         scale = _LATER_WIDTH if earlier else 1
         if self._backbone:
@@ -101,14 +101,16 @@ class CnDpm(OnBackbone[CnDpmSettings]):
             vae = DenseVae(self._size, settings.hidden, settings.latents)
             self._experts.append(Expert(vae, Column(plan, earlier)))
         placed(self._experts[-1], self._device)
-        self._make_room(self._counts.shape[1], moments)
+        self._make_room(self._counts.shape[1], optimiser_state)
 
-    def _make_room(self, classes: int, moments: State) -> None:
+    def _make_room(self, classes: int, optimiser_state: State) -> None:
         extra = np.subtract((len(self._experts), classes), self._counts.shape)
         self._counts = np.pad(self._counts, [(0, extra[0]), (0, extra[1])])
         for expert in self._experts:
             expert.column.add_classes(classes)
-        self._optimiser = build_optimiser(self._settings, nn.ModuleList(self._experts), moments)
+        self._optimiser = build_optimiser(
+            self._settings, nn.ModuleList(self._experts), optimiser_state
+        )
 
     # The mixture
 
@@ -144,7 +146,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
 
     # Waking and sleeping
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         if block.targets.max() >= self._counts.shape[1]:
             self._make_room(int(block.targets.max()) + 1, self._optimiser.state)
         if self._counts.any():
@@ -157,7 +159,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         if len(self._short_term) >= self._settings.memory_size:
             self._sleep()
 
-    def _settle(self) -> None:
+    def _flush_held(self) -> None:
         """Too few images to raise an expert go to the experts that there are."""
         left = self._short_term
         if len(left) >= self._settings.memory_size / 4 or (len(left) and not self._counts.any()):

@@ -11,10 +11,10 @@ from everlearn._baselines.variational.objectives import (
     ReplaySettings,
     TcSettings,
     Terms,
-    dream_beside,
     negative_elbo,
     replay_terms,
     tc_terms,
+    with_replay,
 )
 from everlearn._nn.distributions import Gaussian
 
@@ -38,6 +38,6 @@ class ContinualTcVae(Variational[ContinualTcVaeSettings]):
         bound = negative_elbo(model, pixels, rng)
         terms = tc_terms(bound, settings, self._age)
         if self._snapshot:
-            dream = dream_beside(pixels, self._snapshot, settings, rng)
+            dream = with_replay(pixels, self._snapshot, settings, rng)
             terms |= replay_terms(model, dream, model.posterior(dream.pixels).sample(rng), settings)
         return terms, bound.posterior

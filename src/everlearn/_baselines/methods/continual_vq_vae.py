@@ -10,13 +10,13 @@ from torch import Tensor
 
 from everlearn._baselines.variational.codebook import Codebook
 from everlearn._baselines.variational.learner import Variational
-from everlearn._baselines.variational.model import Model, with_copy_of_row
+from everlearn._baselines.variational.model import VaeNetwork, with_copy_of_row
 from everlearn._baselines.variational.objectives import (
     Preset,
     ReplaySettings,
     Terms,
-    dream_beside,
     replay_terms,
+    with_replay,
 )
 from everlearn._core.seeds import generator
 from everlearn._data.decode import Shape
@@ -33,7 +33,7 @@ class ContinualVqVaeSettings(ReplaySettings):
     remembered_codes: int = Field(default=4096, ge=1, le=1_000_000)
 
 
-class QuantisedModel(Model):
+class QuantisedModel(VaeNetwork):
     """Its prior is each context's latest whole codes: slots drawn apart would not fit together."""
 
     remembered: Tensor
@@ -89,7 +89,7 @@ class ContinualVqVae(Variational[ContinualVqVaeSettings]):
         """Say that the next images belong to another context. Also flushes."""
         return self._end_task()
 
-    def _new_model(self, shape: Shape) -> Model:
+    def _new_model(self, shape: Shape) -> VaeNetwork:
         return QuantisedModel(self._settings, shape)
 
     def _losses(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Terms, Gaussian]:
@@ -102,7 +102,7 @@ class ContinualVqVae(Variational[ContinualVqVaeSettings]):
             "commitment": settings.commitment * gap.square().sum(1).mean(),
         }
         if self._snapshot:
-            dream = dream_beside(pixels, self._snapshot, settings, rng)
+            dream = with_replay(pixels, self._snapshot, settings, rng)
             recovered = model.unquantised(dream.pixels)
             terms |= replay_terms(model, dream, recovered, settings)
             codes = torch.cat([codes, dream.codes])  # or the old prototypes would die or wander

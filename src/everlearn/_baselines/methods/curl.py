@@ -11,18 +11,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from everlearn._baselines.variational.learner import Variational
-from everlearn._baselines.variational.model import Model
+from everlearn._baselines.variational.model import VaeNetwork
 from everlearn._baselines.variational.objectives import (
     DreamSettings,
     Preset,
     Terms,
-    dream_beside,
     weighted,
+    with_replay,
 )
 from everlearn._core.block import Block, Images, State
 from everlearn._core.seeds import generator
 from everlearn._data.decode import Shape
-from everlearn._monitor.contexts.level import Level
+from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
 
@@ -42,7 +42,7 @@ class CurlSettings(DreamSettings):
     replay_weight: float = Field(default=1.0, ge=0)
 
 
-class MixtureModel(Model):
+class MixtureModel(VaeNetwork):
     """It has room for every component from the start, and computes with those in use."""
 
     counts: Tensor
@@ -127,12 +127,12 @@ class Curl(Variational[CurlSettings]):
     _SETTINGS = CurlSettings
     _model: MixtureModel
 
-    def _new_model(self, shape: Shape) -> Model:
+    def _new_model(self, shape: Shape) -> VaeNetwork:
         return MixtureModel(self._settings, shape)
 
     def _build(self, shape: Shape) -> None:
         super()._build(shape)
-        self._level = Level(_HORIZON)
+        self._level = MovingMoments(_HORIZON)
         self._buffer: Images = np.zeros(
             (self._settings.buffer_size, shape.side, shape.side, shape.channels), np.uint8
         )
@@ -145,14 +145,14 @@ class Curl(Variational[CurlSettings]):
         each = model.marginal_terms(pixels, log_shares, posteriors, rng)
         terms = {name: losses.mean() for name, losses in each.items()}
         if self._snapshot:
-            dream = dream_beside(pixels, self._snapshot, settings, rng)
+            dream = with_replay(pixels, self._snapshot, settings, rng)
             replayed = model.known_terms(dream.pixels, dream.contexts, rng)
             terms |= weighted(settings.replay_weight, replayed, "replay_")
         return terms, _pick(posteriors, log_shares.argmax(1))
 
     # Growth
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         if self._steps:
             self._review(block, generator(self._settings.seed, "review", self._steps))
         self._learn([block])
@@ -176,7 +176,7 @@ class Curl(Variational[CurlSettings]):
         if self._buffered == len(self._buffer):
             kind = self._grow(rng)
             self._announce(kind, block, "elbo", float(losses.max()), threshold)
-            self._level, self._buffered = Level(_HORIZON), 0
+            self._level, self._buffered = MovingMoments(_HORIZON), 0
 
     def _grow(self, rng: np.random.Generator) -> str:
         """Copy the component that best explains the buffer, and fit the copy to it."""
@@ -205,5 +205,5 @@ class Curl(Variational[CurlSettings]):
 
     def _restore_method(self, state: State) -> None:
         super()._restore_method(state)
-        self._level, self._buffered = Level(**state["level"]), state["buffered"]
+        self._level, self._buffered = MovingMoments(**state["level"]), state["buffered"]
         self._buffer[:] = state["buffer"]

@@ -34,10 +34,10 @@ class DerPlusPlus(Replay[DerPlusPlusSettings]):
         super()._build(shape)
         self._stored_logits = self._network.head_bias.new_zeros(self._settings.memory_size, 1)
 
-    def _add_classes(self, total: int, moments: State) -> None:
+    def _add_classes(self, total: int, optimiser_state: State) -> None:
         extra = total - self._network.classes
         self._stored_logits = functional.pad(self._stored_logits, (0, extra), value=torch.nan)
-        super()._add_classes(total, moments)
+        super()._add_classes(total, optimiser_state)
 
     def _loss(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> Tensor:
         settings, memory, device = self._settings, self._memory, self._device

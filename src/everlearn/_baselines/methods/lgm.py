@@ -11,9 +11,9 @@ from everlearn._baselines.variational.objectives import (
     DreamSettings,
     Preset,
     Terms,
-    dream_beside,
     negative_elbo,
     weighted,
+    with_replay,
 )
 from everlearn._learner.encoder import build_optimiser
 from everlearn._nn.distributions import Gaussian, cross_entropy
@@ -46,7 +46,7 @@ class Lgm(Variational[LgmSettings]):
         if not teacher:
             return real.terms, real.posterior
 
-        examples = dream_beside(pixels, teacher, settings, rng).pixels
+        examples = with_replay(pixels, teacher, settings, rng).pixels
         taught, posterior, _, logits = negative_elbo(student, examples, rng)
         expected = teacher.posterior(examples)
         taught["consistency"] = settings.consistency_weight * posterior.kl(expected).sum(1).mean()

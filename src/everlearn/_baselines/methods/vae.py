@@ -5,15 +5,15 @@ from torch import Tensor
 
 from everlearn._baselines.variational.learner import Variational
 from everlearn._baselines.variational.objectives import Terms, negative_elbo
-from everlearn._learner.encoder import GenerativeSettings
+from everlearn._learner.encoder import EncoderSettings
 from everlearn._nn.distributions import Gaussian
 
 
-class Vae(Variational[GenerativeSettings]):
+class Vae(Variational[EncoderSettings]):
     """A comparison method with no defence against forgetting."""
 
     _METHOD = "vae"
-    _SETTINGS = GenerativeSettings
+    _SETTINGS = EncoderSettings
 
     def _losses(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Terms, Gaussian]:
         bound = negative_elbo(self._model, pixels, rng)

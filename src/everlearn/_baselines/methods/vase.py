@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from everlearn._baselines.variational.learner import Variational
-from everlearn._baselines.variational.model import Model, with_copy_of_row
+from everlearn._baselines.variational.model import VaeNetwork, with_copy_of_row
 from everlearn._baselines.variational.objectives import (
     CapacitySettings,
     DreamSettings,
@@ -19,7 +19,7 @@ from everlearn._baselines.variational.objectives import (
 )
 from everlearn._core.block import Block, State
 from everlearn._data.decode import Shape
-from everlearn._monitor.contexts.level import Level
+from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._monitor.contexts.tracker import FULL_BLOCK
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
@@ -66,7 +66,7 @@ def _pooled(posterior: Gaussian) -> Gaussian:
     return Gaussian(posterior.mean.mean(0), variance.log())
 
 
-class EnvironmentModel(Model):
+class EnvironmentModel(VaeNetwork):
     masks: Tensor
     """(environments, latents). Where it is false, the prior stands in for the posterior."""
 
@@ -102,17 +102,17 @@ class Vase(Variational[VaseSettings]):
     _SETTINGS = VaseSettings
     _model: EnvironmentModel
 
-    def _new_model(self, shape: Shape) -> Model:
+    def _new_model(self, shape: Shape) -> VaeNetwork:
         return EnvironmentModel(self._settings, shape)
 
     def _build(self, shape: Shape) -> None:
         super()._build(shape)
-        self._levels = [Level(_HORIZON) for _ in range(self._settings.max_contexts)]
+        self._levels = [MovingMoments(_HORIZON) for _ in range(self._settings.max_contexts)]
         self._previous = self._waiting.images
 
     # Environments
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         if len(block) == self._block_size:  # a remnant is too small to judge
             if len(self._previous):
                 self._review(block)
@@ -147,7 +147,7 @@ class Vase(Variational[VaseSettings]):
             has_room = model.contexts < settings.max_contexts
             self._enter(model.contexts if has_room else best, parent=best)
             self._announce("new_context" if has_room else "max_contexts", block, *alarm)
-            self._levels[self._context] = Level(_HORIZON)
+            self._levels[self._context] = MovingMoments(_HORIZON)
         elif best != self._context:
             left = errors[self._context]
             self._enter(best, parent=best)
@@ -214,5 +214,5 @@ class Vase(Variational[VaseSettings]):
 
     def _restore_method(self, state: State) -> None:
         super()._restore_method(state)
-        self._levels = [Level(**fields) for fields in state["levels"]]
+        self._levels = [MovingMoments(**fields) for fields in state["levels"]]
         self._previous = state["previous"]

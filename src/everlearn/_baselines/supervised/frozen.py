@@ -10,7 +10,7 @@ from everlearn._core.settings import Settings
 from everlearn._data.decode import Shape
 from everlearn._frontend.backbone import BUILT_IN, Backbone, reopen_backbone, settle_backbone
 from everlearn._learner.classifier import Classifier
-from everlearn._nn.process_group import ALONE, Team
+from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
 
 
 class BackboneSettings(Settings):
@@ -32,7 +32,7 @@ BackboneSettingsT = TypeVar("BackboneSettingsT", bound=BackboneSettings)
 class OnBackbone(Classifier[BackboneSettingsT]):
     _backbone: Backbone | None = None
 
-    def _as_block(self, images: Images, team: Team = ALONE) -> Block:
+    def _as_block(self, images: Images, ranks: ProcessGroup = SINGLE_PROCESS) -> Block:
         if not self._settings.pretrained:
             return super()._as_block(images)
         if not self._backbone:

@@ -87,11 +87,11 @@ class Online(LogitClassifier[OnlineSettingsT]):
         logits: Tensor = self._network(to_unit(images))
         return logits
 
-    def _add_classes(self, total: int, moments: State) -> None:
+    def _add_classes(self, total: int, optimiser_state: State) -> None:
         self._network.add_classes(total)
         if self._average:
             self._average.add_classes(total)
-        self._optimiser = build_optimiser(self._settings, self._network, moments)
+        self._optimiser = build_optimiser(self._settings, self._network, optimiser_state)
 
     def _logits(self, images: Images) -> Tensor:
         network = (self._average or self._network).eval()

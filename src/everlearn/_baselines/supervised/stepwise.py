@@ -153,13 +153,13 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
         self._task_ended = False
         self._pace = self._epoch_done = 1.0
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         self._gathered.append(block)
         self._n_gathered += len(block)
         if self._n_gathered >= self._settings.max_waiting:
-            self._settle()
+            self._flush_held()
 
-    def _settle(self) -> None:
+    def _flush_held(self) -> None:
         if self._gathered:
             new, self._gathered, self._n_gathered = join(self._gathered), [], 0
             self._teach(new)

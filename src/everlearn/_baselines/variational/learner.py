@@ -8,28 +8,28 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._baselines.variational.model import Model
+from everlearn._baselines.variational.model import VaeNetwork
 from everlearn._baselines.variational.objectives import Terms
 from everlearn._core.block import Block, State
 from everlearn._core.events import Event
 from everlearn._data.decode import Shape
-from everlearn._learner.encoder import Generative, GenerativeSettingsT, build_optimiser
+from everlearn._learner.encoder import Encoder, EncoderSettingsT, build_optimiser
 from everlearn._nn.distributions import Gaussian
 from everlearn._nn.state import module_state, restore_module
 
 
-class Variational(Generative[GenerativeSettingsT]):
+class Variational(Encoder[EncoderSettingsT]):
     """A method supplies `_losses`, and `_new_model` if it needs more than the plain one."""
 
-    _model: Model
-    _snapshot: Model | None
+    _model: VaeNetwork
+    _snapshot: VaeNetwork | None
 
     @abstractmethod
     def _losses(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Terms, Gaussian]:
         """The terms, one of them named "reconstruction", and the posterior of `pixels`."""
 
-    def _new_model(self, shape: Shape) -> Model:
-        return Model(self._settings, shape)
+    def _new_model(self, shape: Shape) -> VaeNetwork:
+        return VaeNetwork(self._settings, shape)
 
     def _build(self, shape: Shape) -> None:
         self._model = self._new_model(shape).to(self._device, torch.float32)
@@ -62,7 +62,7 @@ class Variational(Generative[GenerativeSettingsT]):
             self._task_ended = True
         return self
 
-    def _absorb(self, block: Block) -> None:
+    def _process_block(self, block: Block) -> None:
         if self._task_ended:
             self._task_ended = False
             self._enter(self._model.contexts, parent=self._context)

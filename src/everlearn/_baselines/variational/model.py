@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn._data.decode import Shape
-from everlearn._learner.encoder import GenerativeSettings, build_networks
+from everlearn._learner.encoder import EncoderSettings, build_networks
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.distributions import Gaussian
 
@@ -16,7 +16,7 @@ _POWER_RATE = 0.1
 _LEAST_SIGNAL_TO_NOISE = 0.01  # an idle dimension's noise is 1, so this is the usual rule
 
 
-class Dream(NamedTuple):
+class ReplaySample(NamedTuple):
     """Pictures from the prior, and what they were made from."""
 
     contexts: Tensor
@@ -24,11 +24,11 @@ class Dream(NamedTuple):
     pixels: Tensor
 
 
-class Model(nn.Module):
+class VaeNetwork(nn.Module):
     power: Tensor
     """(contexts, 2, latents): the recent mean square of the posterior means, and of their noise."""
 
-    def __init__(self, settings: GenerativeSettings, shape: Shape, **extras: int) -> None:
+    def __init__(self, settings: EncoderSettings, shape: Shape, **extras: int) -> None:
         super().__init__()
         self.latents = settings.latents
         self.networks = build_networks(settings, shape, **extras)
@@ -67,9 +67,9 @@ class Model(nn.Module):
         return upload(rng.standard_normal((len(contexts), self.latents)), contexts.device)
 
     @torch.no_grad()
-    def dream(self, contexts: Tensor, rng: np.random.Generator) -> Dream:
+    def dream(self, contexts: Tensor, rng: np.random.Generator) -> ReplaySample:
         codes = self.draw_codes(contexts, rng)
-        return Dream(contexts, codes, self.decode(codes, contexts).sigmoid_())
+        return ReplaySample(contexts, codes, self.decode(codes, contexts).sigmoid_())
 
     def new_classifier(self, classes: int) -> nn.Linear:
         """A layer on the encoder's features that starts with no opinion."""

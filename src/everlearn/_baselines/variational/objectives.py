@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from everlearn._baselines.variational.model import Dream, Model
-from everlearn._learner.encoder import GenerativeSettings
+from everlearn._baselines.variational.model import ReplaySample, VaeNetwork
+from everlearn._learner.encoder import EncoderSettings
 from everlearn._nn.distributions import Gaussian, cross_entropy, total_correlation
 
 Terms = dict[str, Tensor]
@@ -27,7 +27,7 @@ class Bound(NamedTuple):
     logits: Tensor
 
 
-def negative_elbo(model: Model, pixels: Tensor, rng: np.random.Generator) -> Bound:
+def negative_elbo(model: VaeNetwork, pixels: Tensor, rng: np.random.Generator) -> Bound:
     posterior = model.posterior(pixels)
     codes = posterior.sample(rng)
     logits = model.decode(codes)
@@ -42,8 +42,8 @@ def weighted(weight: float, terms: Terms, prefix: str = "") -> Terms:
     return {prefix + name: weight * term for name, term in terms.items()}
 
 
-class TcSettings(GenerativeSettings):
-    PAPER: ClassVar[Preset] = {**GenerativeSettings.PAPER, "beta": 6.0}
+class TcSettings(EncoderSettings):
+    PAPER: ClassVar[Preset] = {**EncoderSettings.PAPER, "beta": 6.0}
 
     beta: float = Field(default=4.0, ge=0)
 
@@ -54,7 +54,7 @@ def tc_terms(bound: Bound, settings: TcSettings, age: int) -> Terms:
     return bound.terms | {"total_correlation": (settings.beta - 1) * estimate}
 
 
-class CapacitySettings(GenerativeSettings):
+class CapacitySettings(EncoderSettings):
     capacity: float = Field(default=30.0, ge=0)
     capacity_steps: int = Field(default=1500, ge=1)
 
@@ -62,8 +62,8 @@ class CapacitySettings(GenerativeSettings):
         return self.capacity * min(1, step / self.capacity_steps)
 
 
-class DreamSettings(GenerativeSettings):
-    PAPER: ClassVar[Preset] = {**GenerativeSettings.PAPER, "replay_ratio": 1.0}
+class DreamSettings(EncoderSettings):
+    PAPER: ClassVar[Preset] = {**EncoderSettings.PAPER, "replay_ratio": 1.0}
 
     replay_ratio: float = Field(default=0.5, gt=0, le=16)
 
@@ -71,9 +71,9 @@ class DreamSettings(GenerativeSettings):
         return math.ceil(self.replay_ratio * len(pixels))
 
 
-def dream_beside(
-    pixels: Tensor, snapshot: Model, settings: DreamSettings, rng: np.random.Generator
-) -> Dream:
+def with_replay(
+    pixels: Tensor, snapshot: VaeNetwork, settings: DreamSettings, rng: np.random.Generator
+) -> ReplaySample:
     """The snapshot's pictures that go with one batch of real images."""
     return snapshot.dream(snapshot.draw_contexts(settings.dreams_for(pixels), rng), rng)
 
@@ -84,7 +84,9 @@ class ReplaySettings(DreamSettings):
     replay_weight: float = Field(default=0.75, ge=0)
 
 
-def replay_terms(model: Model, dream: Dream, recovered: Tensor, settings: ReplaySettings) -> Terms:
+def replay_terms(
+    model: VaeNetwork, dream: ReplaySample, recovered: Tensor, settings: ReplaySettings
+) -> Terms:
     """CUDOS's Eq. 6. `recovered` is what the encoder makes of the dream's pictures."""
     terms = {
         "images": cross_entropy(model.decode(dream.codes), dream.pixels).mean(),

@@ -15,7 +15,7 @@ _FOREIGN_SHARE = 0.1
 _FEWEST_FOR_A_SHIFT = 8
 
 
-class Appearance:
+class ClassGaussian:
     def __init__(self, size: int) -> None:
         self._covariance = torch.zeros(size, size, dtype=torch.float64, device="cpu")
         self._means = self._covariance.new_zeros(0, size)

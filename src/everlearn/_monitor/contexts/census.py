@@ -5,7 +5,7 @@ import numpy as np
 from everlearn._core.block import Indices, State
 
 
-class Census:
+class ClassCounts:
     """Takes the stream in order. Classes are numbered in order of arrival."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ _CLIP = 3.0  # standard deviations; no single image can count for more
 
 
 @dataclass
-class Level:
+class MovingMoments:
     """Moving mean and variance over about `horizon` updates. They hold a guess until the first."""
 
     horizon: int

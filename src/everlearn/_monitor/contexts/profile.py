@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from everlearn._core.block import Block, Images, State
-from everlearn._monitor.contexts.appearance import Appearance
-from everlearn._monitor.contexts.level import Level
-from everlearn._monitor.contexts.signature import signature_size, signatures
+from everlearn._monitor.contexts.appearance import ClassGaussian
+from everlearn._monitor.contexts.level import MovingMoments
+from everlearn._monitor.contexts.signature import descriptor_size, pixel_descriptors
 
 SCORE, LABELS, APPEARANCE, SPREAD = "score", "labels", "appearance", "spread"
 
@@ -24,7 +24,7 @@ _SETTLING_SCORES = 2
 _FEWEST_TO_PIN = 32
 
 
-class Finding(NamedTuple):
+class TestResult(NamedTuple):
     test: str
     statistic: float
     threshold: float
@@ -37,29 +37,29 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class BlockMeasurement:
     """One block, measured against one context."""
 
-    signatures: Tensor
+    pixel_descriptors: Tensor
     targets: Tensor
     distances: Tensor
     scores: Tensor | None
-    findings: tuple[Finding, ...]
+    findings: tuple[TestResult, ...]
 
 
-class Profile:
+class ContextReference:
     def __init__(self, channels: int, tolerance: float, two_sided: bool) -> None:
         self._tolerance = tolerance
         self._two_sided = two_sided
-        self._appearance = Appearance(signature_size(channels))
-        self._scores = Level(horizon=4, least_spread=0.1)
-        self._distances = Level(horizon=16, least_spread=0.25, variance=0.25)
-        self._history = {test: Level(horizon=32, variance=0.0) for test in _LEAST_EFFECT}
+        self._appearance = ClassGaussian(descriptor_size(channels))
+        self._scores = MovingMoments(horizon=4, least_spread=0.1)
+        self._distances = MovingMoments(horizon=16, least_spread=0.25, variance=0.25)
+        self._history = {test: MovingMoments(horizon=32, variance=0.0) for test in _LEAST_EFFECT}
 
-    def read(self, block: Block, scores: Tensor | None) -> Reading:
+    def read(self, block: Block, scores: Tensor | None) -> BlockMeasurement:
         """Run every test on `block`. `scores` are the learner's own, if it has any to give."""
         look, seen = self._appearance, self._appearance.images
-        marks, targets = signatures(block.images), torch.from_numpy(block.targets.copy())
+        marks, targets = pixel_descriptors(block.images), torch.from_numpy(block.targets.copy())
         distances, familiar = look.distances(marks), look.is_familiar(targets)
         findings = []
         if scores is not None and self._scores.updates:
@@ -75,9 +75,9 @@ class Profile:
                 self._finding(APPEARANCE, look.mean_shift(marks, targets), settled, error),
                 self._finding(SPREAD, spread, settled and self._distances.updates > 0),
             ]
-        return Reading(marks, targets, distances, scores, tuple(findings))
+        return BlockMeasurement(marks, targets, distances, scores, tuple(findings))
 
-    def absorb(self, reading: Reading) -> None:
+    def absorb(self, reading: BlockMeasurement) -> None:
         """Accept a block as normal."""
         for finding in reading.findings:
             # A change that slipped past must not blunt the test for long.
@@ -87,7 +87,7 @@ class Profile:
             self._scores.update_from(reading.scores)
         if self._appearance.images >= _SETTLING_LABELS:
             self._distances.update_from(reading.distances)
-        self._appearance.update(reading.signatures, reading.targets)
+        self._appearance.update(reading.pixel_descriptors, reading.targets)
 
     def pin_scores(self, usual: Tensor) -> None:
         """Move the level, which trails a learning model, to where the present weights put it.
@@ -106,16 +106,16 @@ class Profile:
         """
         if usual is not None:
             self._scores = self._level_of(usual)
-        self._history[SCORE] = Level(self._history[SCORE].horizon)
+        self._history[SCORE] = MovingMoments(self._history[SCORE].horizon)
         self._history[SCORE].update(2 * _LEAST_EFFECT[SCORE])
 
     def forget_lone(self, copied: Sequence[int]) -> None:
         self._appearance.forget_lone(copied)
 
-    def scores_differ(self, reading: Reading, usual: Tensor) -> bool:
+    def scores_differ(self, reading: BlockMeasurement, usual: Tensor) -> bool:
         """Whether the reading's scores stand apart from `usual` ones, given by the same weights."""
         assert reading.scores is not None
-        level = Level(horizon=1, least_spread=self._scores.spread)
+        level = MovingMoments(horizon=1, least_spread=self._scores.spread)
         level.update_from(usual)
         noise = 1 / math.sqrt(len(usual))
         gap = self._sided(level.shift(reading.scores))
@@ -126,24 +126,28 @@ class Profile:
 
         A score below the usual earns no credit: a network can be very sure of nonsense.
         """
-        surprise = self._distances.standardise(self._appearance.distances(signatures(images)))
+        surprise = self._distances.standardise(
+            self._appearance.distances(pixel_descriptors(images))
+        )
         if self._scores.updates:
             surprise += self._scores.standardise(scores).clamp(min=0)
         return surprise.float()
 
-    def _level_of(self, scores: Tensor) -> Level:
-        level = Level(self._scores.horizon, self._scores.least_spread)
+    def _level_of(self, scores: Tensor) -> MovingMoments:
+        level = MovingMoments(self._scores.horizon, self._scores.least_spread)
         level.update_from(scores)
         return level
 
     def _sided(self, shift: float) -> float:
         return abs(shift) if self._two_sided else shift
 
-    def _finding(self, test: str, statistic: float, settled: bool, error: float = 0.0) -> Finding:
+    def _finding(
+        self, test: str, statistic: float, settled: bool, error: float = 0.0
+    ) -> TestResult:
         history = self._history[test]
         usual = history.mean + _THRESHOLD_DEVIATIONS * history.spread
         threshold = self._tolerance * max(_LEAST_EFFECT[test] + error, usual)
-        return Finding(test, statistic, threshold, settled)
+        return TestResult(test, statistic, threshold, settled)
 
     def state(self) -> State:
         return {
@@ -155,5 +159,8 @@ class Profile:
 
     def restore(self, state: State) -> None:
         self._appearance.restore(state["appearance"])
-        self._scores, self._distances = Level(**state["scores"]), Level(**state["distances"])
-        self._history = {test: Level(**state["history"][test]) for test in self._history}
+        self._scores, self._distances = (
+            MovingMoments(**state["scores"]),
+            MovingMoments(**state["distances"]),
+        )
+        self._history = {test: MovingMoments(**state["history"][test]) for test in self._history}

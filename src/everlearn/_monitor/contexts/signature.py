@@ -16,11 +16,11 @@ _BRIGHTNESS_CELLS, _COLOUR_CELLS, _EDGE_CELLS = 4, 3, 2
 _GREY_AND_OPPONENTS = ((1 / 3, 1 / 3, 1 / 3), (0.5, -0.5, 0.0), (0.25, 0.25, -0.5))
 
 
-def signature_size(channels: int) -> int:
+def descriptor_size(channels: int) -> int:
     return _BRIGHTNESS_CELLS**2 + 4 * _EDGE_CELLS**2 + (channels - 1) * (_COLOUR_CELLS**2 + 1)
 
 
-def signatures(images: Images | Tensor) -> Tensor:
+def pixel_descriptors(images: Images | Tensor) -> Tensor:
     """Coarse brightness and colour, and how strong edges and colours are: (N, signature_size)."""
     if isinstance(images, Tensor):  # as in an exported graph
         planes = images.permute(3, 0, 1, 2).float().contiguous()

@@ -11,8 +11,13 @@ from torch import Tensor
 from everlearn._core.block import Block, Inputs, State, join
 from everlearn._core.events import Event
 from everlearn._core.settings import Settings
-from everlearn._monitor.contexts.census import Census
-from everlearn._monitor.contexts.profile import SCORE, Finding, Profile, Reading
+from everlearn._monitor.contexts.census import ClassCounts
+from everlearn._monitor.contexts.profile import (
+    SCORE,
+    BlockMeasurement,
+    ContextReference,
+    TestResult,
+)
 from everlearn._monitor.contexts.timeline import Timeline
 
 FULL_BLOCK = 64
@@ -30,7 +35,7 @@ class TrackerSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Judge:
+class ContextScorer:
     """A learner's part in the decisions."""
 
     score_name: str
@@ -44,7 +49,7 @@ class Judge:
     """Whether a context's scores stay as they were while other contexts are learned."""
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     """Act on the event first, then learn from the blocks."""
 
     blocks: Sequence[Block] = ()
@@ -54,21 +59,21 @@ class Verdict(NamedTuple):
 class ContextTracker:
     """A cumulative-sum test that holds doubtful blocks back until it knows whose they are."""
 
-    def __init__(self, settings: TrackerSettings, channels: int, judge: Judge) -> None:
+    def __init__(self, settings: TrackerSettings, channels: int, scorer: ContextScorer) -> None:
         self._settings = settings
         self._channels = channels
-        self._judge = judge
+        self._scorer = scorer
         self.profiles = [self._new_profile()]
         self.current = 0
         self.held: list[Block] = []
         self.timeline = Timeline()
-        self.census = Census()
+        self.census = ClassCounts()
         self._novelties: list[float] = []  # of the held blocks
         self._evidence = 0.0
         self._examined = 0
         self._last_normal: Block | None = None
 
-    def review(self, block: Block) -> Verdict:
+    def review(self, block: Block) -> Decision:
         reading = self._receive(block)
         novelty = _novelty(block, reading)
         if len(self.held) > 1 and novelty > _LEAP * max(self._novelties):
@@ -88,18 +93,18 @@ class ContextTracker:
         patience = self._settings.patience
         if self._evidence >= patience or len(self.held) >= _LONGEST_HOLD * patience:
             return self._decide()
-        return Verdict()
+        return Decision()
 
-    def accept(self, block: Block) -> Verdict:
+    def accept(self, block: Block) -> Decision:
         """Take `block` as part of the current context without question."""
         return self._accept(block, self._receive(block))
 
-    def begin_task(self, block: Block) -> Verdict:
+    def begin_task(self, block: Block) -> Decision:
         """The caller says that `block` is not of the current context."""
         self.held = [block]
         return self._leave(block, self._receive(block), told=True)
 
-    def settle(self) -> Verdict:
+    def settle(self) -> Decision:
         """Decide about the held blocks on the evidence so far."""
         return self._decide() if self._evidence >= 1 else self._release()
 
@@ -120,15 +125,15 @@ class ContextTracker:
         """The last normal block's, under the present weights."""
         if not self._last_normal:
             return None
-        return self._judge.score(self._last_normal.inputs, self.current)
+        return self._scorer.score(self._last_normal.inputs, self.current)
 
-    def _receive(self, block: Block) -> Reading:
+    def _receive(self, block: Block) -> BlockMeasurement:
         reading = self._examine(block)
         self._examined += len(block)
         self.timeline.add(len(block), _novelty(block, reading))
         return reading
 
-    def _decide(self) -> Verdict:
+    def _decide(self) -> Decision:
         held = join(self.held)
         # The first ones may be mixed, and so may any that is far milder than the latest.
         pure, least = 0, self._novelties[-1] / 2 if self._novelties[-1] > _LEAP else -math.inf
@@ -138,26 +143,26 @@ class ContextTracker:
         reading = self._examine(recent)
         return self._leave(recent, reading, told=False) if _alarms(reading) else self._release()
 
-    def _examine(self, block: Block) -> Reading:
+    def _examine(self, block: Block) -> BlockMeasurement:
         """Read `block` against the current context, discounting scores that learning has moved.
 
         A jolt to the weights moves the scores of the last normal block along with the new ones.
         """
         reading = self._read(block, self.current)
         if self._last_normal and any(f.test == SCORE and f.ratio > 1 for f in reading.findings):
-            usual = self._judge.score(self._last_normal.inputs, self.current)
+            usual = self._scorer.score(self._last_normal.inputs, self.current)
             if not self.profiles[self.current].scores_differ(reading, usual):
                 return replace(
                     reading, findings=(*(f for f in reading.findings if f.test != SCORE),)
                 )
         return reading
 
-    def _leave(self, recent: Block, reading: Reading, *, told: bool) -> Verdict:
+    def _leave(self, recent: Block, reading: BlockMeasurement, *, told: bool) -> Decision:
         alarms = _alarms(reading)
         # The level trails a learning model; fix it where the model stops.
         self.profiles[self.current].restart_scores(self._usual_scores())
         only_scores_tell = [finding.test for finding in alarms] == [SCORE]
-        earlier = self._find_earlier(recent, self._judge.scores_keep or only_scores_tell)
+        earlier = self._find_earlier(recent, self._scorer.scores_keep or only_scores_tell)
         if earlier is not None:
             kind, self.current = "return", earlier
         elif len(self.profiles) < self._settings.max_contexts:
@@ -171,7 +176,7 @@ class ContextTracker:
         for block in self.held:
             self.census.add(self.current, block.targets)
 
-        names = [self._judge.score_name if f.test == SCORE else f.test for f in alarms]
+        names = [self._scorer.score_name if f.test == SCORE else f.test for f in alarms]
         leading = (*alarms, *reading.findings)[0]
         event = Event(
             kind=kind,
@@ -183,33 +188,33 @@ class ContextTracker:
             threshold=leading.threshold,
         )
         self._last_normal = join([recent[-FULL_BLOCK:]])
-        return Verdict(self._take_held(), event)
+        return Decision(self._take_held(), event)
 
     def _find_earlier(self, block: Block, use_scores: bool) -> int | None:
         candidates = [context for context in range(len(self.profiles)) if context != self.current]
         if not candidates:
             return None
         readings = [self._read(block, context, use_scores) for context in candidates]
-        choice = self._judge.choose([max(f.ratio for f in r.findings) for r in readings])
+        choice = self._scorer.choose([max(f.ratio for f in r.findings) for r in readings])
         return None if choice is None else candidates[choice]
 
-    def _release(self) -> Verdict:
+    def _release(self) -> Decision:
         for block in self.held:
             self._accept(block, self._examine(block))
-        return Verdict(self._take_held())
+        return Decision(self._take_held())
 
-    def _accept(self, block: Block, reading: Reading) -> Verdict:
+    def _accept(self, block: Block, reading: BlockMeasurement) -> Decision:
         self.profiles[self.current].absorb(reading)
         self.census.add(self.current, block.targets)
         self._last_normal = join([block[-FULL_BLOCK:]])
-        return Verdict([block])
+        return Decision([block])
 
     def _take_held(self) -> list[Block]:
         blocks, self.held, self._novelties, self._evidence = self.held, [], [], 0.0
         return blocks
 
-    def _read(self, block: Block, context: int, use_scores: bool = True) -> Reading:
-        scores = self._judge.score(block.inputs, context) if use_scores else None
+    def _read(self, block: Block, context: int, use_scores: bool = True) -> BlockMeasurement:
+        scores = self._scorer.score(block.inputs, context) if use_scores else None
         if self._settings.evidence != "all":
             block = replace(block, targets=block.targets * 0)
         reading = self.profiles[context].read(block, scores)
@@ -218,8 +223,8 @@ class ContextTracker:
         mute = (f if f.test == SCORE else f._replace(settled=False) for f in reading.findings)
         return replace(reading, findings=(*mute,))
 
-    def _new_profile(self) -> Profile:
-        return Profile(self._channels, self._settings.tolerance, self._judge.two_sided)
+    def _new_profile(self) -> ContextReference:
+        return ContextReference(self._channels, self._settings.tolerance, self._scorer.two_sided)
 
     def state(self) -> State:
         return {
@@ -250,11 +255,11 @@ def _weight(block: Block) -> float:
     return min(len(block) / FULL_BLOCK, 1)
 
 
-def _novelty(block: Block, reading: Reading) -> float:
+def _novelty(block: Block, reading: BlockMeasurement) -> float:
     """The strongest test over its threshold, less for a short block. Above 1 is evidence."""
     ratio = max((finding.ratio for finding in reading.findings if finding.settled), default=0)
     return ratio * _weight(block)
 
 
-def _alarms(reading: Reading) -> list[Finding]:
+def _alarms(reading: BlockMeasurement) -> list[TestResult]:
     return [finding for finding in reading.findings if finding.settled and finding.ratio > 1]
