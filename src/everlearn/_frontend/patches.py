@@ -1,0 +1,168 @@
+"""Features that need no download and no training: responses to a dictionary of small patches.
+
+After Coates, Lee and Ng, "An Analysis of Single-Layer Networks in Unsupervised Feature Learning"
+(2011): whitened patches, spherical k-means, a soft threshold and pooling. Unlike theirs, patches
+keep their mean, so colour counts; whitening drops the faintest directions; and regions overlap.
+"""
+
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._core.block import Images, State
+from everlearn._core.seeds import generator
+
+_Pixels = NDArray[np.float32]
+
+_LARGEST_SIDE = 32
+_DIRECTIONS = 32  # kept by the whitening
+_NOISE_VARIANCE = 1e-3  # of pixels in 0..1; whitening does not amplify what is fainter
+_SOFTENING = 10.0  # added to a patch's squared length, so that flat patches stay weak
+_THRESHOLD = 0.1
+_REGIONS = 3  # along each side
+_FLOOR = 1e-4  # keeps the root from magnifying rounding errors near zero
+
+_MOST_IMAGES = 512
+_PATCHES = 16_384
+_PATCHES_PER_IMAGE = 256
+_FEWEST_SYNTHETIC = 1024
+_ROUNDS = 8
+_GROUP = 4
+
+
+class PatchDictionary:
+    """Maps bytes, (N, H, W, C), to float32 features, (N, width), on the CPU."""
+
+    def __init__(self, whitening: Tensor, offset: Tensor, atoms: Tensor) -> None:
+        self._whitening = whitening.contiguous()  # (directions, C, side, side)
+        self._offset = offset
+        self._atoms = atoms.contiguous()  # (directions, atoms), of unit length
+        self.width = 2 * atoms.shape[1] * _REGIONS**2
+
+    @classmethod
+    def learn(cls, images: Images | Tensor, atoms: int, seed: int) -> Self:
+        """Synthetic patches make up for images that are few, blank or all alike."""
+        rng = generator(seed, "patches")
+        chosen = np.asarray(images)[np.sort(rng.permutation(len(images))[:_MOST_IMAGES])]
+        pixels = torch.cat([_reduce(part) for part in torch.from_numpy(chosen).split(32)]).numpy()
+        side, channels = 5 if min(pixels.shape[1:3]) >= 16 else 3, pixels.shape[3]
+        real = _distinct_patches(pixels, side, rng)
+        missing = max(_FEWEST_SYNTHETIC, _PATCHES // 4 - len(real))
+        patches = np.concatenate([real, _synthetic_patches(missing, side, channels, rng)])
+        rows = torch.from_numpy(patches.reshape(len(patches), -1)).double() / 255
+
+        variances, axes = torch.linalg.eigh(rows.T.cov())
+        whitening = (axes / (variances + _NOISE_VARIANCE).sqrt())[:, -_DIRECTIONS:]
+        offset = -rows.mean(0) @ whitening
+        whitened = _soften((rows @ whitening + offset).float())
+        return cls(
+            (whitening.T / 255).float().reshape(-1, channels, side, side),
+            offset.float(),
+            _spherical_k_means(whitened, atoms, rng).T,
+        )
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return self._features(images)
+        # Kernels are chosen by shape, so groups of one size make an image's features the same to
+        # the bit in any batch. Small groups also keep the maps in the processor's cache.
+        features = torch.empty(len(images), self.width, dtype=torch.float32, device="cpu")
+        for start in range(0, len(images), _GROUP):
+            group = images[start : start + _GROUP]
+            count = len(group)
+            if count < _GROUP:
+                group = functional.pad(group, (0, 0, 0, 0, 0, 0, 0, _GROUP - count))
+            features[start : start + count] = self._features(group)[:count]
+        return features
+
+    def _features(self, images: Tensor) -> Tensor:
+        maps = functional.conv2d(_reduce(images).permute(0, 3, 1, 2), self._whitening, self._offset)
+        responses = (_soften(maps.permute(0, 2, 3, 1)) @ self._atoms).permute(0, 3, 1, 2)
+        # relu(x - t) is max(x, t) - t, and t can be taken off after pooling.
+        above = _pool(responses.clamp(min=_THRESHOLD))
+        below = _pool(responses.clamp_(max=-_THRESHOLD))
+        return (torch.cat([above, -below], dim=1).flatten(1) + (_FLOOR - _THRESHOLD)).sqrt()
+
+    def state(self) -> State:
+        return {"whitening": self._whitening, "offset": self._offset, "atoms": self._atoms}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(
+            *(torch.as_tensor(state[key]).clone() for key in ("whitening", "offset", "atoms"))
+        )
+
+
+def _soften(whitened: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(whitened, dim=-1, keepdim=True)
+    return whitened * (lengths.square() + _SOFTENING).rsqrt()
+
+
+def _reduce(images: Tensor) -> Tensor:
+    """Floats in 0..255, (N, H, W, C), with long sides averaged down."""
+    pixels = images.float().contiguous()
+    _, height, width, channels = images.shape
+    if height > _LARGEST_SIDE:
+        pixels = (_area_matrix(height) @ pixels.flatten(2)).unflatten(2, (width, channels))
+    if width > _LARGEST_SIDE:
+        pixels = (pixels.transpose(2, 3) @ _area_matrix(width).T).transpose(2, 3).contiguous()
+    return pixels
+
+
+def _area_matrix(side: int) -> Tensor:
+    """Each pixel's weight in each reduced pixel, (_LARGEST_SIDE, side)."""
+    step = side / _LARGEST_SIDE
+    starts, pixels = step * np.arange(_LARGEST_SIDE)[:, None], np.arange(side)
+    overlaps = np.minimum(starts + step, pixels + 1) - np.maximum(starts, pixels)
+    return torch.from_numpy((overlaps.clip(min=0) / step).astype(np.float32))
+
+
+def _pool(maps: Tensor) -> Tensor:
+    """Means over regions of two cells by two, so that neighbouring regions overlap by half."""
+    steps = [side // (_REGIONS + 1) for side in maps.shape[2:]]
+    cell = [side - _REGIONS * step for side, step in zip(maps.shape[2:], steps, strict=True)]
+    return functional.avg_pool2d(functional.avg_pool2d(maps, cell, steps), 2, 1)
+
+
+def _distinct_patches(pixels: _Pixels, side: int, rng: np.random.Generator) -> _Pixels:
+    """A random sample, (n, C, side, side), in which copies and blank areas count once."""
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, (side, side), axis=(1, 2))
+    count = min(_PATCHES, _PATCHES_PER_IMAGE * len(pixels))
+    patches = windows[tuple(rng.integers(0, extent, count) for extent in windows.shape[:3])]
+    rows = np.ascontiguousarray(patches.reshape(count, -1).round(), np.uint8)
+    _, firsts = np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)
+    return np.asarray(patches[np.sort(firsts)])
+
+
+def _synthetic_patches(count: int, side: int, channels: int, rng: np.random.Generator) -> _Pixels:
+    """Soft edges and bars laid over one another, mostly faint and grey, as in photographs."""
+
+    def colours(spread: float) -> _Pixels:
+        grey, hue = rng.normal(size=(count, 1, 1, 1)), rng.normal(size=(count, channels, 1, 1))
+        return spread * (grey + 0.3 * hue)
+
+    rows, columns = np.indices((side, side)) - side // 2
+    patches = 128 + colours(45)
+    for _ in range(3):
+        angle, place, breadth, sharpness = rng.random((4, count, 1, 1, 1))
+        across = rows * np.cos(2 * np.pi * angle) + columns * np.sin(2 * np.pi * angle)
+        across += side * (place - 0.5)
+        inside = np.minimum(across, 1 + side * breadth**2 - across)
+        strength = rng.exponential(size=angle.shape)
+        patches = patches + strength * colours(16) * np.tanh((0.5 + 2 * sharpness) * inside)
+    return np.asarray(patches.clip(0, 255), np.float32)
+
+
+def _spherical_k_means(rows: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Directions of unit length. A row and its negative belong to the same one."""
+    atoms = functional.normalize(torch.from_numpy(rng.normal(size=(count, rows.shape[1]))).float())
+    for _ in range(_ROUNDS):
+        nearest = torch.from_numpy((rows @ atoms.T).abs_().numpy().argmax(1))
+        responses = (rows * atoms[nearest]).sum(1, keepdim=True)
+        # The old atom stays in the sum, which keeps one that drew no row.
+        atoms = functional.normalize(atoms.index_add(0, nearest, rows * responses))
+    return atoms

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+from everlearn._frontend.patches import PatchDictionary
+
+
+def stripes(count, side=16, channels=3, seed=0):
+    """Noisy stripes that run across or down. Their phase is random, so mean pixels tell nothing."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
+    lines = np.sin(np.arange(side) * 20 / side + rng.uniform(0, 2 * np.pi, (count, 1)))
+    waves = np.where(labels[:, None, None], lines[:, :, None], lines[:, None, :])
+    pixels = 128 + 40 * waves[..., None] + rng.normal(0, 20, (count, side, side, channels))
+    return torch.from_numpy(pixels.clip(0, 255).astype(np.uint8)), labels
+
+
+def accuracy_of_class_means(dictionary, images, labels):
+    features = dictionary(images)
+    means = torch.stack([features[:8][labels[:8] == label].mean(0) for label in (0, 1)])
+    return np.mean(torch.cdist(features[8:], means).argmin(1).numpy() == labels[8:])
+
+
+@pytest.mark.parametrize(("side", "channels"), [(8, 1), (8, 3), (28, 1), (45, 3), (256, 3)])
+def test_features_tell_textures_apart_and_do_not_depend_on_the_batch(side, channels):
+    images, labels = stripes(23, side, channels)
+    dictionary = PatchDictionary.learn(images, atoms=16, seed=0)
+    features = dictionary(images)
+    assert features.shape == (23, dictionary.width)
+    assert features.dtype == torch.float32
+    assert accuracy_of_class_means(dictionary, images, labels) == 1
+    for size in (1, 7):
+        assert torch.equal(torch.cat([dictionary(part) for part in images.split(size)]), features)
+    assert dictionary(images[:0]).shape == (0, dictionary.width)
+
+
+@pytest.mark.parametrize("first", ["one", "blank", "copies"])
+def test_a_poor_start_still_gives_a_useful_dictionary(first):
+    images, labels = stripes(40)
+    start = {"one": images[:1], "blank": images * 0, "copies": images[[0] * 64]}[first]
+    dictionary = PatchDictionary.learn(start, atoms=16, seed=0)
+    assert accuracy_of_class_means(dictionary, images, labels) == 1
+    assert dictionary(images * 0).isfinite().all()
+
+
+def test_the_seed_alone_decides_and_a_saved_dictionary_answers_alike():
+    images, _ = stripes(10)
+    before = torch.get_rng_state()
+    first, again, other = (PatchDictionary.learn(images, 8, seed) for seed in (1, 1, 2))
+    assert torch.equal(torch.get_rng_state(), before)
+    saved = {name: value.numpy() for name, value in first.state().items()}
+    assert torch.equal(first(images), again(images))
+    assert torch.equal(first(images), PatchDictionary.from_state(saved)(images))
+    assert not torch.equal(first(images), other(images))
+
+
+@pytest.mark.slow
+def test_an_exported_graph_takes_any_batch():
+    runtime = pytest.importorskip("onnxruntime")
+    from everlearn._export.convert import INPUT, to_onnx
+
+    images, _ = stripes(7, side=40)
+    dictionary = PatchDictionary.learn(images, atoms=8, seed=0)
+
+    class Graph(torch.nn.Module):
+        def forward(self, images):
+            return dictionary(images)
+
+    session = runtime.InferenceSession(to_onnx(Graph(), images[:2], "features", {}))
+    (features,) = session.run(None, {INPUT: images.numpy()})
+    np.testing.assert_allclose(features, dictionary(images), atol=1e-4)
