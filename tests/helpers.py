@@ -97,3 +97,13 @@ def write_image(path, colour=(200, 30, 30), size=(10, 10), mode="RGB", **options
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new(mode, size, colour).save(path, **options)
     return path
+
+
+def tree(root, *names):
+    for name in names:
+        write_image(root / name, format="PNG")
+    return root
+
+
+def listing(data, root):
+    return [file.relative_to(root).as_posix() for file in data.images]

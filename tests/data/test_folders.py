@@ -4,17 +4,7 @@ import pytest
 
 from everlearn import FileError, InputError
 from everlearn.datasets import load
-from tests.helpers import write_image
-
-
-def tree(root, *names):
-    for name in names:
-        write_image(root / name, format="PNG")
-    return root
-
-
-def listing(data, root):
-    return [file.relative_to(root).as_posix() for file in data.images]
+from tests.helpers import listing, tree
 
 
 def test_junk_is_ignored_and_nested_images_belong_to_the_top_folder(tmp_path):
@@ -45,27 +35,6 @@ def test_links_are_followed_but_not_round_in_circles(tmp_path):
     (root / "again").symlink_to(root)
     (root / "self").symlink_to(root / "self")
     assert listing(load(root), root) == ["cat/a.png", "dog/b.png"]
-
-
-@pytest.mark.parametrize(("train", "test"), [("train", "Test"), ("training_set", "val_images")])
-def test_train_and_test_are_splits_not_classes(tmp_path, train, test):
-    tree(tmp_path, f"{train}/cat/a.png", f"{test}/dog/b.png")
-    assert load(tmp_path).labels.tolist() == ["cat"]
-    assert load(tmp_path, "test").labels.tolist() == ["dog"]
-
-
-def test_a_missing_split_is_not_replaced_silently(tmp_path):
-    with pytest.raises(InputError, match="no test folder"):
-        load(tree(tmp_path, "train/cat/a.png"), "test")
-
-
-def test_train_can_be_a_vehicle(tmp_path):
-    assert load(tree(tmp_path, "train/a.png", "car/b.png")).labels.tolist() == ["car", "train"]
-
-
-def test_loose_images_beside_class_folders_are_ambiguous(tmp_path):
-    with pytest.raises(InputError, match=r"loose\.png"):
-        load(tree(tmp_path, "cat/a.png", "loose.png"))
 
 
 def test_nothing_to_read(tmp_path):

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError
-from everlearn._data.folders import scan, split_folders
+from everlearn._data.folders import scan
 from everlearn._data.labels import tidy_label
+from everlearn._data.split_folders import find_splits
 
 
 class Arrival(NamedTuple):
@@ -61,9 +62,10 @@ class Arrivals:
         self._set_aside.add(arrival.stamp)
 
     def _present(self) -> Iterator[Arrival]:
-        loose, groups = scan(self._root)
-        if not (self._layout_checked or loose) and (splits := split_folders(groups)):
-            folder = next(iter(splits.values()))
+        listing = scan(self._root)
+        loose, groups = listing.loose, listing.groups
+        if not self._layout_checked and (splits := find_splits(listing, strict=True)):
+            folder = (splits["train"] or splits["test"])[0]
             raise InputError(f"{self._root} holds splits, not classes; follow {folder} instead")
         self._layout_checked |= bool(loose or groups)
         depth = len(self._root.parts)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import Images
+from everlearn._core.wording import counted, listed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -21,6 +22,7 @@ class Dataset:
         factor_names: One name for each column of `factors`.
         ordered: False when the order is an accident of storage, as in class folders, so that
             the images should be shuffled before they are learned.
+        notes: Sentences on what the reader left out, and on a layout that can be read two ways.
     """
 
     images: Images | list[Path]
@@ -28,9 +30,21 @@ class Dataset:
     factors: NDArray[np.int64] | None = None
     factor_names: tuple[str, ...] = ()
     ordered: bool = True
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def summary(self) -> str:
+        """What it holds, such as `12 images in 2 classes: cat (5), dog (7)`."""
+        images = counted(len(self), "image")
+        if self.labels is None:
+            return f"{images} without labels"
+        classes = [
+            f"{name} ({count:,})"
+            for name, count in zip(*np.unique(self.labels, return_counts=True), strict=True)
+        ]
+        return f"{images} in {counted(len(classes), 'class')}: {listed(classes, 10)}"
 
     def select(self, rows: Any) -> "Dataset":
         """The images picked by a slice, an array of indices or a boolean mask."""

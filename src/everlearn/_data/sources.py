@@ -7,7 +7,8 @@ from everlearn._core.errors import EverlearnError, FileError, InputError, reason
 from everlearn._core.files import PathLike
 from everlearn._data.dataset import Dataset
 from everlearn._data.download import Progress
-from everlearn._data.folders import IMAGE_SUFFIXES, read_folder
+from everlearn._data.folders import IMAGE_SUFFIXES, scan
+from everlearn._data.layout import read_layout
 from everlearn._data.manifest import read_manifest
 from everlearn._data.named import NAMES, PUBLISHED, canonical_name, read_named
 from everlearn._data.npz import read_npz
@@ -48,7 +49,7 @@ def _read_path(path: Path, split: str, labelled: bool, missing_ok: bool) -> Data
         if (dataset := published.read(path, split)) is not None:
             return dataset
     if path.is_dir():
-        return read_folder(path, split, labelled=labelled)
+        return read_layout(path, scan, split, labelled=labelled)
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path)

@@ -34,7 +34,10 @@ def load_classes(
         kept, held = hold_out(np.random.RandomState(0).permutation(len(train)))
         train, exam = train.select(kept), train.select(held)
     else:
-        exam = _of_classes(open_source(source, "test", data_dir), known[:count])
+        test = open_source(source, "test", data_dir)
+        if test.labels is None:
+            raise InputError(f"the test images of {data} have no labels; put them in class folders")
+        exam = _of_classes(test, known[:count])
     if missing := sorted(set(known[:count].tolist()) - set(np.asarray(exam.labels).tolist())):
         raise InputError(f"{data} has no image to examine the class {missing[0]!r} on")
     return PhaseData(title_of(data), train, replace(exam, images=at_size(exam.images, size)))
