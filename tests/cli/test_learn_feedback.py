@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from everlearn._learner.scorecard import Scorecard
 
 import everlearn
 from everlearn._cli import advice
 from everlearn._cli.job import Job
+from everlearn._learner.scorecard import Scorecard
 from everlearn._storage import lock
 from tests.helpers import bars, content, there_and_back, write_classes
 

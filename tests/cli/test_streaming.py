@@ -16,7 +16,7 @@ from everlearn._cli import autosave as autosave
 from everlearn._cli import inputs
 from everlearn._cli.inputs import Source
 from everlearn._data import images as image_reading
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from tests.helpers import bars, small, write_classes, write_image
 
 LEARN = "learn pets --epochs 2 --set width=0.25 --model"
@@ -108,7 +108,7 @@ def test_skipped_files_leave_names_labels_and_codes_in_line(run, pets):
 def test_decode_gives_everything_at_once(pets):
     (pets / "0" / "0-bad.png").touch()
     source = Source("pets", "train", None, skip_bad=True)
-    data, names = source.decode(source.open(labelled=True), Shape(12, 1))
+    data, names = source.decode(source.open(labelled=True), ImageSpec(12, 1))
     assert data.images.shape == (70, 12, 12, 1)
     for image, label, name in zip(data.images, data.labels, names, strict=True):
         assert label == Path(name).parent.name

@@ -5,11 +5,11 @@ from PIL import Image
 
 from everlearn import FileError, InputError
 from everlearn._data import decode as decoding
-from everlearn._data.decode import Shape, decode
+from everlearn._data.decode import ImageSpec, decode
 from everlearn._data.images import as_pictures, to_working_size, working_shape
 from tests.helpers import write_image
 
-COLOUR = Shape(8, 3)
+COLOUR = ImageSpec(8, 3)
 
 
 @pytest.fixture
@@ -21,14 +21,14 @@ def formats(data_dir):
 
 def test_every_exif_orientation_comes_out_upright(formats):
     files = sorted((formats / "exif").glob("*.jpg"))
-    images = to_working_size(files, Shape(32, 3)).astype(int)
+    images = to_working_size(files, ImageSpec(32, 3)).astype(int)
     assert len(files) == 9
     assert np.abs(images - images[1]).mean(axis=(1, 2, 3)).max() < 4
 
 
 def test_all_of_pngsuite_loads_and_interlacing_changes_nothing(formats):
     images = {
-        file.stem: decode(file, Shape(32, 3)) for file in (formats / "pngsuite").glob("*.png")
+        file.stem: decode(file, ImageSpec(32, 3)) for file in (formats / "pngsuite").glob("*.png")
     }
     assert len(images) > 100
     for name in (name for name in images if name.startswith("basn")):
@@ -39,7 +39,7 @@ def test_an_exif_rotation_is_applied(tmp_path):
     pixels, exif = np.zeros((8, 8), np.uint8), Image.Exif()
     pixels[0], exif[0x0112] = 255, 6
     Image.fromarray(pixels).save(tmp_path / "turned.png", exif=exif)
-    assert decode(tmp_path / "turned.png", Shape(8, 1))[:, -1].min() == 255
+    assert decode(tmp_path / "turned.png", ImageSpec(8, 1))[:, -1].min() == 255
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF"])

@@ -15,7 +15,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from everlearn import EverlearnError
-from everlearn._data.decode import Shape, decode
+from everlearn._data.decode import ImageSpec, decode
 from everlearn._data.labels import tidy_label
 from everlearn.datasets import load
 from tests.helpers import write_image
@@ -96,7 +96,7 @@ def test_manifests_read_back(tmp_path, labels, delimiter, encoding, quoting):
 @given(arrays(np.uint8, (8, 8, 3)), st.sampled_from(["PNG", "TIFF", "BMP", "PPM"]))
 def test_lossless_images_read_back(tmp_path, pixels, kind):
     Image.fromarray(pixels).save(tmp_path / "a", kind)
-    np.testing.assert_array_equal(decode(tmp_path / "a", Shape(8, 3)), pixels)
+    np.testing.assert_array_equal(decode(tmp_path / "a", ImageSpec(8, 3)), pixels)
 
 
 @quick
@@ -132,5 +132,6 @@ def test_a_damaged_file_gives_images_or_a_clear_error(tmp_path, name, place, rem
         assert len(data) > 0
         assert data.labels is None or len(data.labels) == len(data)
         assert (
-            isinstance(data.images, np.ndarray) or decode(data.images[0], Shape(8, 3)).size == 192
+            isinstance(data.images, np.ndarray)
+            or decode(data.images[0], ImageSpec(8, 3)).size == 192
         )

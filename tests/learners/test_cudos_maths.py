@@ -8,7 +8,7 @@ from torch.distributions import Normal
 from everlearn._cudos import objective
 from everlearn._cudos.model import CudosNetwork
 from everlearn._cudos.settings import CudosSettings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._nn.som import SelfOrganisingMap, neighbourhood_width
 from everlearn._nn.spike_slab import Draw, SpikeSlab
 
@@ -56,7 +56,7 @@ def test_soft_gates_open_as_often_as_the_spike_says():
 
 def test_the_third_elbo_term_runs_from_zero_to_log_k():
     settings = CudosSettings(latents=1, map_size=2, beta=1, width=0.1)
-    model, one = CudosNetwork(settings, Shape(8, 1)), torch.ones(1, 1)
+    model, one = CudosNetwork(settings, ImageSpec(8, 1)), torch.ones(1, 1)
     posterior, draw = SpikeSlab(0 * one, 0 * one, 0.9 * one[0]), Draw(one, 0 * one)
     model.map.moments = torch.tensor([[1.0, 0.0, 1.0]] * 4)
     assert objective.prior_terms(model, posterior, draw, settings)["node_kl"].abs() < 1e-6

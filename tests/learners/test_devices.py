@@ -31,7 +31,7 @@ def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
     monkeypatch.setattr(optimiser, "adam", lambda *_, **__: None)  # it has no kernel for them
     images, labels = bars(128)
     model = small(method, **({"snapshot_every": 1} if method == "cudos" else {}))
-    model._start(base.Shape(images.shape[1], 1))
+    model._start(base.ImageSpec(images.shape[1], 1))
     model._learn([Block(images[..., None], labels)])
     if isinstance(model, Variational):  # replay begins with the second context
         model._enter(1, parent=0)

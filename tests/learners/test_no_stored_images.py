@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import everlearn
 from everlearn._core.block import Block
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._monitor.contexts.signature import pixel_descriptors
 from everlearn._report.model import model_chapter
 from everlearn._varigrow.generator import Generator
@@ -121,7 +121,7 @@ def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
 
 def test_the_decoder_learns_and_keeps_what_a_mean_cannot_show():
     """One class has its bar in either of two places, so its mean has half of each."""
-    space, cpu = Pixels(Shape(SIDE, 1)), torch.device("cpu")
+    space, cpu = Pixels(ImageSpec(SIDE, 1)), torch.device("cpu")
     generator, rng = Generator(space, 0.25, 0, cpu), np.random.default_rng(0)
     for context, (images, labels) in enumerate([bars(1600, (0, 3)), bars(3200, (4, 6))]):
         for batch in Block(images[..., None], labels * context).split(16):

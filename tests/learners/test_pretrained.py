@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 import everlearn
 from everlearn._core.block import Block
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._frontend import backbone
 from everlearn._memory.reservoir import Reservoir
 from everlearn._stats.class_statistics import ClassStatistics
@@ -122,7 +122,7 @@ def test_features_ignore_the_batch_however_kernels_round(vit, monkeypatch, by_si
 
     monkeypatch.setattr(backbone.Encoder, "forward", rounded)
     images = bars(21)[0][..., None]
-    at_once, singly = (backbone.Backbone(str(vit), Shape(12, 1), CPU) for _ in range(2))
+    at_once, singly = (backbone.Backbone(str(vit), ImageSpec(12, 1), CPU) for _ in range(2))
     expected = np.concatenate([singly.features(image[None]) for image in images])
     np.testing.assert_array_equal(at_once.features(images), expected)
 
@@ -206,7 +206,7 @@ def test_pixels_are_scaled_as_the_backbone_asks(own_vit):
     images = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
     pixels = (images / 255 - scaling["image_mean"]) / scaling["image_std"]
     tokens = AutoModel.from_pretrained(own_vit)(torch.tensor(pixels).float().permute(0, 3, 1, 2))[0]
-    features = backbone.Backbone(str(own_vit), Shape(16, 3), CPU).features(images)
+    features = backbone.Backbone(str(own_vit), ImageSpec(16, 3), CPU).features(images)
     np.testing.assert_allclose(features[:, :16], tokens[:, 0].detach(), atol=1e-4)
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from everlearn._learner.scorecard import MOST_ENTRIES, Scorecard
 
 import everlearn
+from everlearn._learner.scorecard import MOST_ENTRIES, Scorecard
 from tests.helpers import answers, bars, content, small, there_and_back
 
 IMAGES, LABELS = there_and_back()

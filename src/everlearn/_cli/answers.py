@@ -13,7 +13,7 @@ from everlearn._cli.tables import write_csv
 from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.files import atomic_write
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.base import Learner
 from everlearn._registry import load
 
@@ -71,10 +71,10 @@ def read_for(
     return source.decode(source.open(labelled=labelled), shape)
 
 
-def fitted_shape(model: Learner[Any], path: Path) -> Shape:
+def fitted_shape(model: Learner[Any], path: Path) -> ImageSpec:
     if model.image_shape_ is None:
         raise NotFittedError(f"{path} has seen no image; run everlearn learn first")
-    return model._resizing_to(Shape(*model.image_shape_[1:]))
+    return model._resizing_to(ImageSpec(*model.image_shape_[1:]))
 
 
 def _check_output(out: Path | None, source: Source, model: Path) -> None:

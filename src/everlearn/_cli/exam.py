@@ -5,7 +5,7 @@ from typing import Any
 from everlearn._cli import terminal
 from everlearn._cli.inputs import Source
 from everlearn._core.errors import InputError
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
 
@@ -15,7 +15,7 @@ _REGULAR_SITTINGS = 10  # in one job
 class PeriodicEvaluation:
     """The stream decides when it is sat, and not the clock, so a resumed job notes the same."""
 
-    def __init__(self, source: Source, model: Learner[Any], shape: Shape) -> None:
+    def __init__(self, source: Source, model: Learner[Any], shape: ImageSpec) -> None:
         with source.ranks.sync_errors():
             if not isinstance(model, Classifier):
                 raise InputError(f"--test scores a classifier, which {model._METHOD} is not")

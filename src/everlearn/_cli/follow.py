@@ -16,7 +16,7 @@ from everlearn._cli.learn import print_events, print_saved
 from everlearn._core.errors import FileError, ImageFileError, InputError
 from everlearn._core.seeds import generator
 from everlearn._data.arrivals import Arrival, Arrivals
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.labels import Label
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
@@ -134,7 +134,7 @@ class _Follower:
             return [settled[place] for place in rng.permutation(len(settled))]
         return sorted(settled, key=lambda arrival: arrival.modified) if in_classes else settled
 
-    def _offer(self, part: list[Arrival], shape: Shape) -> None:
+    def _offer(self, part: list[Arrival], shape: ImageSpec) -> None:
         images, labels = [], []
         classes = self.model.classes_.tolist() if isinstance(self.model, Classifier) else None
         outcomes = decode_quietly([arrival.file for arrival in part], shape)

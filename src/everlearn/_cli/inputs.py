@@ -14,7 +14,7 @@ from everlearn._cli import terminal
 from everlearn._core.block import Images, Indices
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import Shape, natural_shape
+from everlearn._data.decode import ImageSpec, natural_shape
 from everlearn._data.images import (
     LARGEST_AUTOMATIC_SIDE,
     Pictures,
@@ -53,7 +53,7 @@ class Source:
         )
 
     def batches(
-        self, dataset: Dataset, shape: Shape, title: str
+        self, dataset: Dataset, shape: ImageSpec, title: str
     ) -> Iterator[tuple[Indices, Images]]:
         """The readable images at the working size, in order, with their rows in `dataset`."""
         size = min(_IMAGES_PER_BATCH, _BYTES_PER_BATCH // shape.image_bytes)
@@ -70,7 +70,7 @@ class Source:
             if not readable:
                 raise InputError(f"no image in {self.data} can be read")
 
-    def decode(self, dataset: Dataset, shape: Shape) -> tuple[Dataset, list[str]]:
+    def decode(self, dataset: Dataset, shape: ImageSpec) -> tuple[Dataset, list[str]]:
         """All the readable images at once, and a name for each."""
         with self.ranks.sync_errors():
             check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
@@ -83,7 +83,7 @@ class Source:
             return [str(dataset.images[row]) for row in rows]
         return [f"{self.data}#{row}" for row in rows]
 
-    def _readable(self, pictures: Images | list[Path], shape: Shape) -> tuple[Indices, Images]:
+    def _readable(self, pictures: Images | list[Path], shape: ImageSpec) -> tuple[Indices, Images]:
         if not isinstance(pictures, list):
             return np.arange(len(pictures)), resized(pictures, shape, self.ranks)
         images, shares = {}, self.ranks.divide(partial(decode_quietly, shape=shape), pictures)
@@ -98,31 +98,33 @@ class Source:
         return np.array([*images]), np.array([*images.values()])
 
 
-def is_ready(pictures: Pictures | list[Path], shape: Shape) -> bool:
+def is_ready(pictures: Pictures | list[Path], shape: ImageSpec) -> bool:
     """Whether they are pixels at the working size already."""
-    side, channels = shape
+    side, _, channels = shape.shape
     return isinstance(pictures, np.ndarray) and pictures.shape[1:] == (side, side, channels)
 
 
-def resized(pictures: Pictures, shape: Shape, ranks: ProcessGroup) -> Images:
+def resized(pictures: Pictures, shape: ImageSpec, ranks: ProcessGroup) -> Images:
     """`to_working_size`, with the work divided among the ranks."""
     if ranks.size == 1 or is_ready(pictures, shape):
         return to_working_size(pictures, shape)
     return np.concatenate(ranks.divide(partial(to_working_size, shape=shape), pictures))
 
 
-def decode_quietly(files: Sequence[Path], shape: Shape) -> list[NDArray[np.uint8] | ImageFileError]:
+def decode_quietly(
+    files: Sequence[Path], shape: ImageSpec
+) -> list[NDArray[np.uint8] | ImageFileError]:
     """Pillow's warnings name no file, and whatever matters also comes as an error."""
     with warnings.catch_warnings(action="ignore"):
         return list(decode_each([*files], shape))
 
 
-def shape_of(pictures: Images | list[Path], side: int | None, channels: int | None) -> Shape:
+def shape_of(pictures: Images | list[Path], side: int | None, channels: int | None) -> ImageSpec:
     """The working size, from the headers of as few files as will settle it."""
     if not isinstance(pictures, list):
         return working_shape(pictures, side, channels)
-    shape = shape_for([Shape(1, 1)], side, channels)
-    largest = Shape(side or LARGEST_AUTOMATIC_SIDE, channels or 3)
+    shape = shape_for([ImageSpec(1, 1)], side, channels)
+    largest = ImageSpec(side or LARGEST_AUTOMATIC_SIDE, channels or 3)
     with warnings.catch_warnings(action="ignore"):
         for file in pictures:
             if shape == largest:

@@ -12,7 +12,7 @@ from everlearn._cli.inputs import Source, is_ready, resized
 from everlearn._core.block import Indices
 from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.images import as_pictures
 from everlearn._data.spool import Spool, open_spool
 from everlearn._nn.process_group import ProcessGroup
@@ -32,7 +32,7 @@ class Job:
 
     dataset: Dataset
     rows: Indices
-    shape: Shape
+    shape: ImageSpec
     spool: Spool | None
     epochs: int
     shuffle: bool
@@ -62,7 +62,7 @@ class Job:
 
 @contextmanager
 def checked_job(
-    source: Source, dataset: Dataset, shape: Shape, epochs: int, shuffle: bool, scratch: Path
+    source: Source, dataset: Dataset, shape: ImageSpec, epochs: int, shuffle: bool, scratch: Path
 ) -> Iterator[Job]:
     """Read every image, so that a bad file is named before the model changes."""
     ranks, digest, readable = source.ranks, hashlib.sha256(), []

@@ -12,7 +12,7 @@ from everlearn._core.events import Event
 from everlearn._cudos.model import CudosNetwork, mean_squares
 from everlearn._cudos.objective import TrainingPhase, evaluate
 from everlearn._cudos.settings import CudosSettings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, build_optimiser
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.som import neighbourhood_width
@@ -43,7 +43,7 @@ class CUDOS(Encoder[CudosSettings]):
             self._task_ended = True
         return self
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         self._model = CudosNetwork(self._settings, shape).to(self._device)
         self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from everlearn._core.seeds import generator
 from everlearn._cudos.settings import CudosSettings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import build_networks
 from everlearn._nn.devices import upload
 from everlearn._nn.process_group import ProcessGroup
@@ -31,7 +31,7 @@ class CudosNetwork(nn.Module):
     power: Tensor
     """(contexts, 2, latents): the recent mean square of the posterior means, and of their noise."""
 
-    def __init__(self, settings: CudosSettings, shape: Shape) -> None:
+    def __init__(self, settings: CudosSettings, shape: ImageSpec) -> None:
         super().__init__()
         seed, latents = settings.seed, settings.latents
         self.networks = build_networks(settings, shape)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from everlearn._core.block import Images, Indices
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.images import at_size, to_working_size
 from everlearn._data.limits import check_unpacked_size
 
@@ -51,7 +51,7 @@ def catalogue_of(data: Dataset) -> Catalogue:
 
 
 def read_by_slab(
-    read: Callable[[Indices], Images], rows: Indices, slab: int, shape: Shape
+    read: Callable[[Indices], Images], rows: Indices, slab: int, shape: ImageSpec
 ) -> Images:
     """Resize ascending `rows` as they are read, from one run of `slab` stored rows at a time."""
     pixels = (shape.side, shape.side, shape.channels)

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,38 +22,30 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVI
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
 
 
-class Shape(NamedTuple):
-    """A square working size."""
+@dataclass(frozen=True)
+class ImageSpec:
+    """A square working size, and how pictures are brought to it."""
 
     side: int
     channels: int
+    enlarging: Image.Resampling = Image.Resampling.BILINEAR
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.side, self.side, self.channels
 
     @property
     def image_bytes(self) -> int:
         return self.side * self.side * self.channels
 
-    @property
-    def enlarging(self) -> Image.Resampling:
-        return Image.Resampling.BILINEAR
 
-
-class SharpShape(Shape):
-    """One that smaller pictures are enlarged to with less blur, which pretrained models mind."""
-
-    __slots__ = ()
-
-    @property
-    def enlarging(self) -> Image.Resampling:
-        return Image.Resampling.LANCZOS
-
-
-def natural_shape(picture: Picture) -> Shape:
+def natural_shape(picture: Picture) -> ImageSpec:
     """The longer side and the channels, from the header alone."""
     with _opened(picture) as image:
-        return Shape(max(image.size), 1 if image.mode.split(";")[0] in _GREY_MODES else 3)
+        return ImageSpec(max(image.size), 1 if image.mode.split(";")[0] in _GREY_MODES else 3)
 
 
-def decode(picture: Picture, shape: Shape) -> NDArray[np.uint8]:
+def decode(picture: Picture, shape: ImageSpec) -> NDArray[np.uint8]:
     """Upright, opaque and squeezed to the square `shape`, with nothing cropped away."""
     with _opened(picture) as image:
         if image is not picture:  # a caller's own image must stay as it is

@@ -19,7 +19,7 @@ from everlearn._core.block import Images, Indices
 from everlearn._core.errors import InputError, reason
 from everlearn._core.files import PathLike
 from everlearn._data.catalogue import Catalogue, read_by_slab
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.supplied import first_file, not_found, places_for
 
@@ -59,7 +59,7 @@ def _read(path: Path, count: int, rows: Indices, size: int) -> Images:
             lit = bits.reshape(-1, _SIDE, _SIDE, 1)[wanted - first] > 0
             return np.multiply(lit, 255, dtype=np.uint8)
 
-        return read_by_slab(read, rows, _SLAB_ROWS, Shape(size, 1))
+        return read_by_slab(read, rows, _SLAB_ROWS, ImageSpec(size, 1))
 
 
 @contextmanager

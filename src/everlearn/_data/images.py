@@ -11,7 +11,7 @@ from PIL import Image
 
 from everlearn._core.block import Images
 from everlearn._core.errors import ImageFileError, InputError
-from everlearn._data.decode import Picture, Shape, decode, natural_shape
+from everlearn._data.decode import ImageSpec, Picture, decode, natural_shape
 from everlearn._data.limits import check_pixels, check_unpacked_size
 
 ImagesLike = Any
@@ -43,26 +43,26 @@ def as_pictures(images: ImagesLike) -> Pictures:
     )
 
 
-def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> Shape:
+def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> ImageSpec:
     if side is not None and channels is not None:
-        return Shape(side, channels)
+        return ImageSpec(side, channels)
     if isinstance(pictures, np.ndarray):
-        shapes = [Shape(max(pictures.shape[1:3]), 1 if pictures.shape[3] < 3 else 3)]
+        shapes = [ImageSpec(max(pictures.shape[1:3]), 1 if pictures.shape[3] < 3 else 3)]
     else:
         shapes = [natural_shape(picture) for picture in pictures]
     return shape_for(shapes, side, channels)
 
 
-def shape_for(shapes: Sequence[Shape], side: int | None, channels: int | None) -> Shape:
+def shape_for(shapes: Sequence[ImageSpec], side: int | None, channels: int | None) -> ImageSpec:
     """Fill in what the settings leave open: large enough for every picture, up to 32 pixels."""
     longest = max(shape.side for shape in shapes)
-    return Shape(
+    return ImageSpec(
         side or min(max(longest, SMALLEST_SIDE), LARGEST_AUTOMATIC_SIDE),
         channels or max(shape.channels for shape in shapes),
     )
 
 
-def to_working_size(pictures: Pictures, shape: Shape) -> Images:
+def to_working_size(pictures: Pictures, shape: ImageSpec) -> Images:
     """The result may be the caller's own array: copy whatever is kept."""
     size = (shape.side, shape.side, shape.channels)
     if isinstance(pictures, np.ndarray) and pictures.shape[1:] == size:
@@ -77,7 +77,9 @@ def to_working_size(pictures: Pictures, shape: Shape) -> Images:
     return images
 
 
-def decode_each(pictures: Pictures, shape: Shape) -> Iterator[NDArray[np.uint8] | ImageFileError]:
+def decode_each(
+    pictures: Pictures, shape: ImageSpec
+) -> Iterator[NDArray[np.uint8] | ImageFileError]:
     """Each picture at the working size or, for a bad file, its error."""
     if isinstance(pictures, np.ndarray):
         return (decode(_to_pillow(pixels), shape) for pixels in pictures)

@@ -13,7 +13,7 @@ from everlearn._core.errors import InputError, reason
 from everlearn._core.extras import require
 from everlearn._core.files import PathLike
 from everlearn._data.catalogue import Catalogue, read_by_slab
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.rooms import ROOM_FACTORS
 from everlearn._data.supplied import first_file, places_for
@@ -44,7 +44,7 @@ def _read(path: Path, rows: Indices, size: int) -> Images:
         def read(wanted: Indices) -> Images:
             return np.asarray(images[wanted[0] : wanted[-1] + 1][wanted - wanted[0]])
 
-        return read_by_slab(read, rows, slab, Shape(size, 3))
+        return read_by_slab(read, rows, slab, ImageSpec(size, 3))
 
 
 @contextmanager

@@ -11,13 +11,13 @@ import numpy as np
 
 from everlearn._core.block import Images, Indices
 from everlearn._core.errors import FileError, reason
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 
 
 class Spool:
     """Row `i` of a data set stands at place `i` of a scratch file."""
 
-    def __init__(self, file: IO[bytes], folder: Path, shape: Shape) -> None:
+    def __init__(self, file: IO[bytes], folder: Path, shape: ImageSpec) -> None:
         self._file, self._folder, self._shape = file, folder, shape
 
     def write(self, rows: Indices, images: Images) -> None:
@@ -28,7 +28,7 @@ class Spool:
             self._file.flush()
 
     def read(self, rows: Indices) -> Images:
-        (side, channels), content = self._shape, bytearray()
+        (side, _, channels), content = self._shape.shape, bytearray()
         with _explained(self._folder):
             for row in rows.tolist():
                 self._file.seek(row * self._shape.image_bytes)
@@ -37,7 +37,7 @@ class Spool:
 
 
 @contextmanager
-def open_spool(folder: Path, count: int, shape: Shape) -> Iterator[Spool | None]:
+def open_spool(folder: Path, count: int, shape: ImageSpec) -> Iterator[Spool | None]:
     """A spool that vanishes with the process, or None if it would take half the free space."""
     with _explained(folder):
         fits = count * shape.image_bytes < shutil.disk_usage(folder).free // 2

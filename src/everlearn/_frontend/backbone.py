@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from everlearn._core.block import Features, Images, State
 from everlearn._core.errors import EverlearnError, FileError, InputError
+from everlearn._data.decode import ImageSpec
 from everlearn._frontend.feature_store import FeatureStore
 from everlearn._frontend.hub import Checkpoint, first_line, open_checkpoint
 from everlearn._nn.architectures import BackboneName
@@ -60,7 +61,7 @@ class Backbone:
     one size, and a trial at the start shows which short cuts leave the features as they are.
     """
 
-    def __init__(self, name: str, shape: tuple[int, int], device: torch.device) -> None:
+    def __init__(self, name: str, shape: ImageSpec, device: torch.device) -> None:
         self._name, self._device = name, device
         self._remembered: OrderedDict[bytes, Features] = OrderedDict()
         with torch.inference_mode(False), seeded(0):
@@ -72,7 +73,7 @@ class Backbone:
         place_matters = device.type == "cpu" and (batch != batch[0]).any()
         self._batch_size = 1 if place_matters else len(batch)
         self._must_pad = (batch != alone).any()
-        label = f"{self.fingerprint:.16}-{shape[0]}x{shape[1]}-{device.type}"
+        label = f"{self.fingerprint:.16}-{shape.side}x{shape.channels}-{device.type}"
         self._store = FeatureStore.if_wanted(label, self.width)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -124,10 +125,10 @@ class Backbone:
             raise InputError(f"the backbone {self._name} gives NaN or infinite features")
         return features
 
-    def _try_out(self, shape: tuple[int, int]) -> tuple[Features, Features]:
+    def _try_out(self, shape: ImageSpec) -> tuple[Features, Features]:
         """One image's features, alone and throughout a batch. Refuses a model that cannot serve."""
         copies = _CPU_BATCH if self._device.type == "cpu" else _ACCELERATOR_BATCH
-        side, channels = shape
+        side, _, channels = shape.shape
         image = np.random.default_rng(0).integers(0, 256, (1, side, side, channels), np.uint8)
         try:
             with torch.random.fork_rng(devices=[]):
@@ -144,7 +145,7 @@ class Backbone:
         return alone, batch
 
 
-def reopen_backbone(record: State, shape: tuple[int, int], device: torch.device) -> Backbone:
+def reopen_backbone(record: State, shape: ImageSpec, device: torch.device) -> Backbone:
     """The very backbone that a saved model learned on, from its recorded place or a copy's."""
     copy = os.environ.get(_ELSEWHERE)
     name = str(Path(copy).absolute()) if copy else record["name"]

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, Indices, State, join
@@ -19,7 +20,7 @@ from everlearn._core.files import PathLike
 from everlearn._core.heap import keep_freed_memory
 from everlearn._core.seeds import generator
 from everlearn._core.settings import Settings
-from everlearn._data.decode import Shape, SharpShape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.images import ImagesLike, as_pictures, to_working_size, working_shape
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._nn.devices import resolve_device, upload
@@ -47,7 +48,7 @@ class Learner(ABC, Generic[SettingsT]):
     def __init__(self, **settings: Any) -> None:
         self._settings = self._SETTINGS.resolve(settings)
         self._device = resolve_device(self._settings.device)
-        self._shape: Shape | None = None
+        self._shape: ImageSpec | None = None
         self._ranks = SINGLE_PROCESS
         self._n_seen = 0
         self._steps = 0
@@ -134,7 +135,7 @@ class Learner(ABC, Generic[SettingsT]):
     # What a method supplies
 
     @abstractmethod
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         """Create the networks."""
 
     @abstractmethod
@@ -170,11 +171,12 @@ class Learner(ABC, Generic[SettingsT]):
 
     # The stream
 
-    def _resizing_to(self, shape: Shape) -> Shape:
+    def _resizing_to(self, shape: ImageSpec) -> ImageSpec:
         """`shape`, with this model's way of bringing pictures to it."""
-        return SharpShape(*shape) if getattr(self._settings, "sharp_enlarging", False) else shape
+        sharp = getattr(self._settings, "sharp_enlarging", False)
+        return replace(shape, enlarging=Image.Resampling.LANCZOS) if sharp else shape
 
-    def _start(self, shape: Shape) -> None:
+    def _start(self, shape: ImageSpec) -> None:
         keep_freed_memory()
         least = FULL_BLOCK if self._device.type == "cpu" else _ACCELERATOR_BLOCK
         batch = self._settings.batch_size
@@ -229,7 +231,7 @@ class Learner(ABC, Generic[SettingsT]):
 
     # Questions
 
-    def _fitted_shape(self) -> Shape:
+    def _fitted_shape(self) -> ImageSpec:
         if self._shape is None:
             raise NotFittedError(f"this {type(self).__name__} has seen no image; call partial_fit")
         self._raise_if_diverged()
@@ -295,7 +297,7 @@ class Learner(ABC, Generic[SettingsT]):
         if header["image_shape"] is None:
             return
         with self._training():
-            self._start(self._resizing_to(Shape(*header["image_shape"][1:])))
+            self._start(self._resizing_to(ImageSpec(*header["image_shape"][1:])))
             self._steps, self._block_size = state["steps"], state["block_size"]
             self._waiting = Block(**state["waiting"])
             self._restore_method(state)

@@ -15,7 +15,7 @@ from everlearn._core.block import Images, State
 from everlearn._core.errors import InputError
 from everlearn._core.seeds import derive_seed, generator
 from everlearn._core.settings import Settings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._data.images import ImagesLike
 from everlearn._data.limits import check_unpacked_size
 from everlearn._learner.base import Learner
@@ -49,10 +49,18 @@ class EncoderSettings(Settings):
 EncoderSettingsT = TypeVar("EncoderSettingsT", bound=EncoderSettings)
 
 
-def build_networks(settings: EncoderSettings, shape: Shape, **extras: int) -> Autoencoder:
+def build_networks(settings: EncoderSettings, shape: ImageSpec, **extras: int) -> Autoencoder:
     """For one seed, every method starts from the same weights, unless it asks for `extras`."""
     seed = derive_seed(settings.seed, "networks")
-    return Autoencoder(settings.backbone, *shape, settings.latents, settings.width, seed, **extras)
+    return Autoencoder(
+        settings.backbone,
+        shape.side,
+        shape.channels,
+        settings.latents,
+        settings.width,
+        seed,
+        **extras,
+    )
 
 
 def build_optimiser(
@@ -120,7 +128,7 @@ class Encoder(Learner[EncoderSettingsT]):
             context: The context to draw from. By default they take turns.
             seed: Change it for other pictures.
         """
-        side, channels = self._fitted_shape()
+        side, _, channels = self._fitted_shape().shape
         if not isinstance(n, Integral) or n < 0:
             raise InputError(f"n must be a whole number of at least 0, not {n!r}")
         if context is not None and context not in range(self.n_contexts_):

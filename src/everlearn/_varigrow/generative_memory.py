@@ -6,7 +6,7 @@ from torch import Tensor
 
 from everlearn._core.block import Block, Images, Indices, State
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._monitor.contexts.tracker import ContextTracker
 from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.discriminant import Discriminant, fit_discriminant
@@ -32,7 +32,7 @@ class GenerativeMemory:
     def __init__(
         self,
         settings: VariGrowSettings,
-        shape: Shape,
+        shape: ImageSpec,
         features: int,
         device: torch.device,
         tracker: ContextTracker,
@@ -115,7 +115,7 @@ class GenerativeMemory:
         return Block(block.images, block.targets, features.numpy())
 
     def pictures(self, context: int, target: int, count: int) -> Images:
-        groups, (side, channels) = self._generator.groups, self._shape
+        groups, (side, _, channels) = self._generator.groups, self._shape.shape
         group = groups.numbers.get((context, target))
         if group is None or not groups.counts[group] or not self._filters:
             return np.empty((0, side, side, channels), np.uint8)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, Inputs, State, join
 from everlearn._core.seeds import derive_seed, generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._frontend.backbone import Backbone, reopen_backbone
 from everlearn._learner.classifier import Classifier
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
@@ -51,17 +51,19 @@ class VariGrow(Classifier[VariGrowSettings]):
             return super()._as_block(images)
         if not self._pretrained:
             with ranks.sync_errors():
-                backbone = Backbone(settings.backbone, Shape(*images.shape[2:]), self._device)
+                backbone = Backbone(settings.backbone, ImageSpec(*images.shape[2:]), self._device)
             self._pretrained = Pretrained(backbone)
         return self._pretrained.block(images, ranks)
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         settings = self._settings
         features = self._pretrained.backbone.width if self._pretrained else 0
         if features:
             self._plan = on_features(features, settings.width)
         else:
-            self._plan = architecture(cast(BackboneName, settings.backbone), *shape, settings.width)
+            self._plan = architecture(
+                cast(BackboneName, settings.backbone), shape.side, shape.channels, settings.width
+            )
         first = ConvNet(self._plan, 1, derive_seed(settings.seed, "expert", 0), self._device)
         self._experts = [Expert(first)]
         self._trainer = Trainer(self._experts[0], self._plan, settings)
@@ -73,7 +75,7 @@ class VariGrow(Classifier[VariGrowSettings]):
         self._head: tuple[tuple[int, ...], Discriminant | None] | None = None
 
     def _build_memory(self, features: int) -> Memory:
-        settings, kept = self._settings, Shape(*self._waiting.images.shape[2:])
+        settings, kept = self._settings, ImageSpec(*self._waiting.images.shape[2:])
         if settings.replay == "stored":
             return StoredMemory(settings, kept, features, self._experts[0].width, self._device)
         return GenerativeMemory(settings, kept, features, self._device, self._tracker)
@@ -230,7 +232,7 @@ class VariGrow(Classifier[VariGrowSettings]):
 
     def _restore(self, header: dict[str, Any], state: State) -> None:
         if self._settings.pretrained and header["image_shape"]:
-            shape = Shape(*header["image_shape"][1:])
+            shape = ImageSpec(*header["image_shape"][1:])
             backbone = reopen_backbone(header["backbone"], shape, self._device)
             self._pretrained = Pretrained(backbone)
         super()._restore(header, state)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import to_bytes, to_unit
 
@@ -47,7 +47,7 @@ class Space(Protocol):
 class Pixels:
     """Bernoulli pixels. The decoder adds to the logits of the mean image."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: ImageSpec) -> None:
         self._shape, self._side = shape, min(shape.side, _LARGEST_SIDE)
         self.size = self._side**2 * shape.channels
 
@@ -64,7 +64,7 @@ class Pixels:
     def inputs(
         self, decoded: Tensor, home: GroupMoments, rng: np.random.Generator | None
     ) -> Tensor:
-        side, channels = self._shape
+        side, _, channels = self._shape.shape
         pixels = self.expected(decoded, home).unflatten(1, (channels, self._side, self._side))
         pixels = _resized(pixels, side)
         return to_bytes(_roughened(pixels, rng) if rng else pixels)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from everlearn._core.block import Block, Images, Indices, State
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._memory.herding import HerdedReservoir
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.devices import upload
@@ -30,7 +30,7 @@ class StoredMemory:
     def __init__(
         self,
         settings: VariGrowSettings,
-        shape: Shape,
+        shape: ImageSpec,
         features: int,
         widest_expert: int,
         device: torch.device,
@@ -39,9 +39,15 @@ class StoredMemory:
         self._has_room = size > 0
         # Herding sharpens the class means, which behind a backbone are exact already.
         herds = settings.herding and self._has_room and not features
-        self._herd = HerdedReservoir(size, *shape, device, widest_expert) if herds else None
+        self._herd = (
+            HerdedReservoir(size, shape.side, shape.channels, device, widest_expert)
+            if herds
+            else None
+        )
         self.reservoir = (
-            Reservoir(size, *shape, device, features) if self._herd is None else self._herd
+            Reservoir(size, shape.side, shape.channels, device, features)
+            if self._herd is None
+            else self._herd
         )
         self.cache = FeatureCache(self.reservoir)
         rng = generator(settings.seed, "units")

@@ -17,7 +17,7 @@ from everlearn._baselines.supervised.training import OptimiserSettings, build_op
 from everlearn._core.block import Block, Images, Inputs, State, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed, generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.pixels import augment, to_maps
@@ -71,7 +71,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
     _METHOD = "cn-dpm"
     _SETTINGS = CnDpmSettings
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         settings, self._working_shape = self._settings, shape
         self._size = int(np.prod(self._waiting.inputs.shape[1:]))
         with seeded(derive_seed(settings.seed, "prior")):
@@ -96,7 +96,9 @@ class CnDpm(OnBackbone[CnDpmSettings]):
             plan = on_features(self._size, 2 * scale * settings.width)
         else:
             name = cast(BackboneName, settings.backbone)
-            plan = architecture(name, *self._working_shape, scale * settings.width)
+            plan = architecture(
+                name, self._working_shape.side, self._working_shape.channels, scale * settings.width
+            )
         with seeded(derive_seed(settings.seed, "expert", len(earlier))):
             vae = DenseVae(self._size, settings.hidden, settings.latents)
             self._experts.append(Expert(vae, Column(plan, earlier)))

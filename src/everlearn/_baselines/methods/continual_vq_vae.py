@@ -19,7 +19,7 @@ from everlearn._baselines.variational.objectives import (
     with_replay,
 )
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy
 
@@ -40,7 +40,7 @@ class QuantisedModel(VaeNetwork):
     """(contexts, room, latents), newest first."""
     filled: Tensor
 
-    def __init__(self, settings: ContinualVqVaeSettings, shape: Shape) -> None:
+    def __init__(self, settings: ContinualVqVaeSettings, shape: ImageSpec) -> None:
         super().__init__(settings, shape)
         width, rng = min(settings.slot_width, self.latents), generator(settings.seed, "codebook")
         self.codebook = Codebook(settings.codebook_size, width, rng)
@@ -89,7 +89,7 @@ class ContinualVqVae(Variational[ContinualVqVaeSettings]):
         """Say that the next images belong to another context. Also flushes."""
         return self._end_task()
 
-    def _new_model(self, shape: Shape) -> VaeNetwork:
+    def _new_model(self, shape: ImageSpec) -> VaeNetwork:
         return QuantisedModel(self._settings, shape)
 
     def _losses(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Terms, Gaussian]:

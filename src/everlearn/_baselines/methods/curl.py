@@ -21,7 +21,7 @@ from everlearn._baselines.variational.objectives import (
 )
 from everlearn._core.block import Block, Images, State
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
@@ -48,7 +48,7 @@ class MixtureModel(VaeNetwork):
     counts: Tensor
     """The sum of q(y|x) over all real images."""
 
-    def __init__(self, settings: CurlSettings, shape: Shape) -> None:
+    def __init__(self, settings: CurlSettings, shape: ImageSpec) -> None:
         room = settings.max_contexts
         super().__init__(settings, shape, heads=room)
         self.classifier = self.new_classifier(room)
@@ -127,10 +127,10 @@ class Curl(Variational[CurlSettings]):
     _SETTINGS = CurlSettings
     _model: MixtureModel
 
-    def _new_model(self, shape: Shape) -> VaeNetwork:
+    def _new_model(self, shape: ImageSpec) -> VaeNetwork:
         return MixtureModel(self._settings, shape)
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
         self._level = MovingMoments(_HORIZON)
         self._buffer: Images = np.zeros(

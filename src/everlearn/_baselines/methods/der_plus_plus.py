@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from everlearn._baselines.supervised.online import ONLINE_PAPER, Replay, ReplaySettings
 from everlearn._core.block import Block, State
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._nn.devices import upload
 
 
@@ -30,7 +30,7 @@ class DerPlusPlus(Replay[DerPlusPlusSettings]):
     _METHOD = "der++"
     _SETTINGS = DerPlusPlusSettings
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
         self._stored_logits = self._network.head_bias.new_zeros(self._settings.memory_size, 1)
 

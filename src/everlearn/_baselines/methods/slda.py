@@ -12,7 +12,7 @@ from torch.nn import functional
 from everlearn._baselines.supervised.frozen import BackboneSettings, OnBackbone
 from everlearn._core.block import Block, Images, Inputs, State
 from everlearn._core.seeds import generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._frontend.backbone import BUILT_IN
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import thumbnails
@@ -97,7 +97,7 @@ class Slda(OnBackbone[SldaSettings]):
     _METHOD = "slda"
     _SETTINGS = SldaSettings
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         self._projection: Tensor | None = None
         width, wanted = (
             self._features(self._waiting.inputs).shape[1],

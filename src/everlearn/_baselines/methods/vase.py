@@ -18,7 +18,7 @@ from everlearn._baselines.variational.objectives import (
     Terms,
 )
 from everlearn._core.block import Block, State
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._monitor.contexts.tracker import FULL_BLOCK
 from everlearn._nn.devices import upload
@@ -70,7 +70,7 @@ class EnvironmentModel(VaeNetwork):
     masks: Tensor
     """(environments, latents). Where it is false, the prior stands in for the posterior."""
 
-    def __init__(self, settings: VaseSettings, shape: Shape) -> None:
+    def __init__(self, settings: VaseSettings, shape: ImageSpec) -> None:
         super().__init__(settings, shape, conditions=settings.max_contexts)
         self.classifier = self.new_classifier(settings.max_contexts)
         self.register_buffer("masks", torch.ones(1, self.latents, dtype=torch.bool))
@@ -102,10 +102,10 @@ class Vase(Variational[VaseSettings]):
     _SETTINGS = VaseSettings
     _model: EnvironmentModel
 
-    def _new_model(self, shape: Shape) -> VaeNetwork:
+    def _new_model(self, shape: ImageSpec) -> VaeNetwork:
         return EnvironmentModel(self._settings, shape)
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
         self._levels = [MovingMoments(_HORIZON) for _ in range(self._settings.max_contexts)]
         self._previous = self._waiting.images

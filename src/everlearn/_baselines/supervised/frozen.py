@@ -7,7 +7,7 @@ import numpy as np
 
 from everlearn._core.block import Block, Images, State
 from everlearn._core.settings import Settings
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._frontend.backbone import BUILT_IN, Backbone, reopen_backbone, settle_backbone
 from everlearn._learner.classifier import Classifier
 from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
@@ -36,7 +36,7 @@ class OnBackbone(Classifier[BackboneSettingsT]):
         if not self._settings.pretrained:
             return super()._as_block(images)
         if not self._backbone:
-            shape = Shape(*images.shape[2:])
+            shape = ImageSpec(*images.shape[2:])
             self._backbone = Backbone(self._settings.pretrained, shape, self._device)
         corners = images[:, :1, :1]  # nothing here shows images, so a block need not keep them
         return Block(corners, np.zeros(len(images), np.int64), self._backbone.features(images))
@@ -50,6 +50,6 @@ class OnBackbone(Classifier[BackboneSettingsT]):
 
     def _restore(self, header: dict[str, Any], state: State) -> None:
         if self._settings.pretrained and header["image_shape"]:
-            shape = Shape(*header["image_shape"][1:])
+            shape = ImageSpec(*header["image_shape"][1:])
             self._backbone = reopen_backbone(header["backbone"], shape, self._device)
         super()._restore(header, state)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from everlearn._baselines.supervised.training import NetworkSettings, build_optimiser
 from everlearn._core.block import Block, Images, State
 from everlearn._core.seeds import derive_seed
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.classifier import LogitClassifier
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import architecture
@@ -62,9 +62,9 @@ class Online(LogitClassifier[OnlineSettingsT]):
     def _loss(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> Tensor:
         """`incoming` is the batch's images on the device."""
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         settings = self._settings
-        plan = architecture(settings.backbone, *shape, settings.width)
+        plan = architecture(settings.backbone, shape.side, shape.channels, settings.width)
         self._network = ConvNet(plan, 1, derive_seed(settings.seed, "network"), self._device)
         self._average = copy.deepcopy(self._network) if settings.averaging else None
         self._optimiser = build_optimiser(settings, self._network, {})
@@ -117,9 +117,11 @@ class Online(LogitClassifier[OnlineSettingsT]):
 class Replay(Online[ReplaySettingsT]):
     """Adds a reservoir, which holds a uniform sample of the stream."""
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
-        self._memory = Reservoir(self._settings.memory_size, *shape, self._device)
+        self._memory = Reservoir(
+            self._settings.memory_size, shape.side, shape.channels, self._device
+        )
 
     def _remember(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> dict[int, int]:
         return self._memory.offer(batch, incoming, np.zeros_like(batch.targets), rng)

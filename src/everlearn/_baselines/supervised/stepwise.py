@@ -20,7 +20,7 @@ from everlearn._baselines.supervised.training import NetworkSettings, build_opti
 from everlearn._core.block import Block, Images, Indices, State, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed, generator
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.classifier import LogitClassifier
 from everlearn._nn.architectures import Architecture, architecture
 from everlearn._nn.convnet import set_age
@@ -140,9 +140,9 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
 
     # The stream
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         settings = self._settings
-        self._plan = architecture(settings.backbone, *shape, settings.width)
+        self._plan = architecture(settings.backbone, shape.side, shape.channels, settings.width)
         self._network = self._new_network(self._plan, derive_seed(settings.seed, "network"))
         self._optimiser = build_optimiser(settings, self._network, {})
         self._teacher = None

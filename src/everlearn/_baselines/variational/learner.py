@@ -12,7 +12,7 @@ from everlearn._baselines.variational.model import VaeNetwork
 from everlearn._baselines.variational.objectives import Terms
 from everlearn._core.block import Block, State
 from everlearn._core.events import Event
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, EncoderSettingsT, build_optimiser
 from everlearn._nn.distributions import Gaussian
 from everlearn._nn.state import module_state, restore_module
@@ -28,10 +28,10 @@ class Variational(Encoder[EncoderSettingsT]):
     def _losses(self, pixels: Tensor, rng: np.random.Generator) -> tuple[Terms, Gaussian]:
         """The terms, one of them named "reconstruction", and the posterior of `pixels`."""
 
-    def _new_model(self, shape: Shape) -> VaeNetwork:
+    def _new_model(self, shape: ImageSpec) -> VaeNetwork:
         return VaeNetwork(self._settings, shape)
 
-    def _build(self, shape: Shape) -> None:
+    def _build(self, shape: ImageSpec) -> None:
         self._model = self._new_model(shape).to(self._device, torch.float32)
         self._optimiser = build_optimiser(self._settings, self._model, {})
         self._snapshot = None

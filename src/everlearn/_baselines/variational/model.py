@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._data.decode import Shape
+from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import EncoderSettings, build_networks
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.distributions import Gaussian
@@ -28,7 +28,7 @@ class VaeNetwork(nn.Module):
     power: Tensor
     """(contexts, 2, latents): the recent mean square of the posterior means, and of their noise."""
 
-    def __init__(self, settings: EncoderSettings, shape: Shape, **extras: int) -> None:
+    def __init__(self, settings: EncoderSettings, shape: ImageSpec, **extras: int) -> None:
         super().__init__()
         self.latents = settings.latents
         self.networks = build_networks(settings, shape, **extras)
