@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from everlearn._bench.budgets import unequal_budgets
 from everlearn._bench.recipe import TableSpec
 from everlearn._bench.results import Results, Run
 
@@ -70,13 +71,25 @@ def tables(results: Results) -> list[Table]:
         columns = [name for wanted in spec.measures for name in fnmatch.filter(measured, wanted)]
         if not columns:
             continue
-        rows = [_row(runs, columns) for runs in by_name(results.runs).values()]
+        groups = by_name(results.runs).values()
+        rows = [_row(runs, columns) for runs in groups]
         published = {
             name: [f"{figures[column]:g}" if column in figures else _MISSING for column in columns]
             for name, figures in spec.published.items()
         }
-        found.append(Table(spec.title, [*map(heading, columns)], rows, spec.source, published))
+        table = Table(spec.title, [*map(heading, columns)], rows, spec.source, published)
+        _add_budgets(table, [runs[0] for runs in groups])
+        found.append(table)
     return found
+
+
+def _add_budgets(table: Table, runs: Sequence[Run]) -> None:
+    for title, values in unequal_budgets(runs).items():
+        table.headings.append(title)
+        for row, value in zip(table.rows, values, strict=True):
+            row.cells.append(_MISSING if value is None else f"{value:,.10g}")
+        for cells in table.published.values():
+            cells.append(_MISSING)
 
 
 def by_name(runs: Iterable[Run]) -> dict[str, list[Run]]:
