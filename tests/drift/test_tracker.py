@@ -24,10 +24,10 @@ def run(marked_from, effect, jolt_at=None, two_sided=True):
         images = 2 * rng.integers(0, 128, (64, 8, 8, 1), np.uint8)
         images[:, 0, 0] += np.uint8(number >= marked_from)
         jolt[0] += 5.0 * (number == jolt_at)
-        decision = tracker.review(Block(images, np.zeros(64, np.int64)))
-        events += [decision.event] if decision.event else []
-        learned += len(decision.blocks)
-    assert learned + len(tracker.settle().blocks) == 60
+        for decision in tracker.review(Block(images, np.zeros(64, np.int64))):
+            events += [decision.event] if decision.event else []
+            learned += len(decision.blocks)
+    assert learned + sum(len(decision.blocks) for decision in tracker.settle()) == 60
     return [(event.start, event.causes) for event in events]
 
 

@@ -40,18 +40,19 @@ class CUDOS(Encoder[CudosSettings]):
         """Say that the next images belong to another context. Also flushes."""
         if self._shape is not None:
             self.flush()
-            self._task_ended = True
+            self._tracker.task_ended = True
         return self
 
     def _build(self, shape: ImageSpec) -> None:
         self._model = CudosNetwork(self._settings, shape).to(self._device)
         self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0
-        self._task_ended = False
         scorer = ContextScorer(
             _SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False
         )
-        self._tracker = ContextTracker(self._settings, shape.channels, scorer)
+        self._tracker = ContextTracker(
+            self._settings, shape.channels, scorer, self._settings.detect_contexts
+        )
         self._connect({})
 
     def _connect(self, optimiser_state: State) -> None:
@@ -79,25 +80,19 @@ class CUDOS(Encoder[CudosSettings]):
     # Contexts
 
     def _process_block(self, block: Block) -> None:
-        leaving = self._tracker.current
-        if self._task_ended:
-            self._task_ended = False
-            self._apply_decision(self._tracker.begin_task(block), leaving)
-        elif self._settings.detect_contexts:
-            self._apply_decision(self._tracker.review(block), leaving)
-        else:
-            self._apply_decision(self._tracker.accept(block), leaving)
+        for decision in self._tracker.review(block):
+            self._apply_decision(decision)
 
     def _flush_held(self) -> None:
-        leaving = self._tracker.current
-        self._apply_decision(self._tracker.settle(), leaving)
+        for decision in self._tracker.settle():
+            self._apply_decision(decision)
 
-    def _apply_decision(self, decision: Decision, leaving: int) -> None:
+    def _apply_decision(self, decision: Decision) -> None:
         if event := decision.event:
             self._events.append(event)
             self._take_snapshot()
             if event.context == self._model.contexts:
-                self._model.add_context(parent=leaving)
+                self._model.add_context(parent=decision.left)
                 if self._adds_no_factor(event):
                     self._model.seal_free_dimensions()
                 self._connect(self._optimiser.state)
@@ -165,7 +160,7 @@ class CUDOS(Encoder[CudosSettings]):
             "tracker": self._tracker.state(),
             "snapshot_step": self._snapshot_step,
             "context_step": self._context_step,
-            "task_ended": self._task_ended,
+            "task_ended": self._tracker.task_ended,
         }
 
     def _restore_method(self, state: State) -> None:
@@ -176,7 +171,7 @@ class CUDOS(Encoder[CudosSettings]):
         self._connect(state["optimiser"])
         self._tracker.restore(state["tracker"])
         self._snapshot_step, self._context_step = state["snapshot_step"], state["context_step"]
-        self._task_ended = state["task_ended"]
+        self._tracker.task_ended = state["task_ended"]
 
     def _restore_model(self, saved: State) -> None:
         while self._model.contexts < len(saved["usage"]):

@@ -83,20 +83,20 @@ class VariGrow(Classifier[VariGrowSettings]):
     # Growing
 
     def _process_block(self, block: Block) -> None:
-        leaving = self._tracker.current
-        self._apply_decision(self._tracker.review(block), leaving)
+        for decision in self._tracker.review(block):
+            self._apply_decision(decision)
 
     def _flush_held(self) -> None:
-        leaving = self._tracker.current
-        self._apply_decision(self._tracker.settle(), leaving)
+        for decision in self._tracker.settle():
+            self._apply_decision(decision)
         self._memory.flush()
         self._head = None
 
-    def _apply_decision(self, decision: Decision, leaving: int) -> None:
+    def _apply_decision(self, decision: Decision) -> None:
         if event := decision.event:
             self._events.append(event)
-            if event.context != leaving:
-                self._hand_over(self._experts[leaving], event.context)
+            if event.context != decision.left:
+                self._hand_over(self._experts[decision.left], event.context)
         self._learn(decision.blocks)
 
     def _hand_over(self, left: Expert, context: int) -> None:

@@ -19,8 +19,8 @@ from everlearn._baselines.variational.objectives import (
 )
 from everlearn._core.block import Block, State
 from everlearn._data.decode import ImageSpec
+from everlearn._learner.base import FULL_BLOCK
 from everlearn._monitor.contexts.level import MovingMoments
-from everlearn._monitor.contexts.tracker import FULL_BLOCK
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
 

@@ -28,6 +28,10 @@ class ClassGaussian:
         return len(self._covariance)
 
     @property
+    def classes(self) -> int:
+        return len(self._counts)
+
+    @property
     def images(self) -> int:
         return int(self._counts.sum())
 
@@ -84,7 +88,10 @@ class ClassGaussian:
         """Drop each class whose mean is one image's signature: those of one, and the `copied`."""
         lone = self._counts == 1
         lone[[target for target in copied if target < len(lone)]] = True
-        self._counts[lone], self._means[lone] = 0, 0
+        self.forget(lone)
+
+    def forget(self, marked: Tensor) -> None:
+        self._counts[marked], self._means[marked] = 0, 0
         self._refresh()
 
     def _pull_in_outliers(self, signatures: Tensor, targets: Tensor) -> Tensor:

@@ -24,6 +24,9 @@ class ClassCounts:
             self.counts = np.pad(self.counts, room)
         self.counts[context] += tally
 
+    def forget(self, target: int) -> None:
+        self.counts[:, target : target + 1] = 0
+
     def state(self) -> State:
         return {"counts": self.counts, "arrivals": self.arrivals}
 

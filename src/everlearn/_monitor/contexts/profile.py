@@ -89,11 +89,13 @@ class ContextReference:
             self._distances.update_from(reading.distances)
         self._appearance.update(reading.pixel_descriptors, reading.targets)
 
-    def pin_scores(self, usual: Tensor) -> None:
+    def pin_scores(self, usual: Tensor | None) -> None:
         """Move the level, which trails a learning model, to where the present weights put it.
 
         Too few scores cannot place it; then it raises no alarm until it has seen another block.
         """
+        if usual is None:
+            return
         if len(usual) < _FEWEST_TO_PIN:
             self._scores.updates = min(self._scores.updates, _SETTLING_SCORES - 1)
         else:
@@ -111,6 +113,9 @@ class ContextReference:
 
     def forget_lone(self, copied: Sequence[int]) -> None:
         self._appearance.forget_lone(copied)
+
+    def forget_class(self, target: int) -> None:
+        self._appearance.forget(torch.arange(self._appearance.classes, device="cpu") == target)
 
     def scores_differ(self, reading: BlockMeasurement, usual: Tensor) -> bool:
         """Whether the reading's scores stand apart from `usual` ones, given by the same weights."""

@@ -1,8 +1,9 @@
 """Following a stream from context to context. `docs/change-detection.md` gives the reasons."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from torch import Tensor
 from everlearn._core.block import Block, Inputs, State, join
 from everlearn._core.events import Event
 from everlearn._core.settings import Settings
+from everlearn._monitor.contexts.backlog import PART, Backlog, Selection, without
 from everlearn._monitor.contexts.census import ClassCounts
 from everlearn._monitor.contexts.profile import (
     SCORE,
@@ -19,9 +21,6 @@ from everlearn._monitor.contexts.profile import (
     TestResult,
 )
 from everlearn._monitor.contexts.timeline import Timeline
-
-FULL_BLOCK = 64
-"""The number of images that the tests are calibrated for."""
 
 _LONGEST_HOLD = 4  # times the patience
 _LEAP = 8  # times a novelty or a threshold
@@ -54,68 +53,120 @@ class Decision(NamedTuple):
 
     blocks: Sequence[Block] = ()
     event: Event | None = None
+    left: int = 0
+    """The context that was current before the event."""
 
 
 class ContextTracker:
-    """A cumulative-sum test that holds doubtful blocks back until it knows whose they are."""
+    """A cumulative-sum test that holds doubtful images back until it knows whose they are.
 
-    def __init__(self, settings: TrackerSettings, channels: int, scorer: ContextScorer) -> None:
+    Act on each decision before taking the next: the tests score images with the learner's weights.
+    """
+
+    def __init__(
+        self, settings: TrackerSettings, channels: int, scorer: ContextScorer, detect: bool = True
+    ) -> None:
         self._settings = settings
         self._channels = channels
         self._scorer = scorer
+        self._detect = detect
         self.profiles = [self._new_profile()]
         self.current = 0
-        self.held: list[Block] = []
+        self.task_ended = False
+        """The caller says that the next image is not of the current context."""
         self.timeline = Timeline()
         self.census = ClassCounts()
-        self._novelties: list[float] = []  # of the held blocks
+        self._backlog = Backlog(settings.batch_size)
+        self._novelties: list[float] = []  # of the doubtful parts
         self._evidence = 0.0
         self._examined = 0
         self._last_normal: Block | None = None
 
-    def review(self, block: Block) -> Decision:
-        reading = self._receive(block)
-        novelty = _novelty(block, reading)
-        if len(self.held) > 1 and novelty > _LEAP * max(self._novelties):
+    @property
+    def held(self) -> list[Block]:
+        """The images that have come in and have not been handed back yet."""
+        return self._backlog.blocks
+
+    def review(self, block: Block) -> Iterator[Decision]:
+        self._backlog.unexamined.append(block)
+        for part in self._backlog.parts(short_too=False):
+            yield from self._review(part)
+            yield from self._hand_back(short_too=False)
+
+    def settle(self) -> Iterator[Decision]:
+        """Decide about the held images on the evidence so far, and hand all of them back."""
+        for part in self._backlog.parts(short_too=True):
+            yield from self._review(part)
+        yield from self._hand_back(short_too=True)
+        if self._evidence >= 1:
+            yield from self._decide()
+        self._release()
+        yield from self._hand_back(short_too=True)
+
+    def purge(self, drop: Selection) -> None:
+        """Remove every image that `drop` marks. Means over many images stay as they are."""
+        backlog = self._backlog
+        kept = [not drop(part).all() for part in backlog.doubtful]
+        self._novelties = list(compress(self._novelties, kept))
+        self._evidence = min(self._evidence, len(self._novelties))
+        self._examined += sum(int(drop(block).sum()) for block in backlog.unexamined)
+        backlog.cleared = without(backlog.cleared, drop)
+        backlog.doubtful = without(backlog.doubtful, drop)
+        backlog.unexamined = without(backlog.unexamined, drop)
+        if self._last_normal and drop(self._last_normal).any():
+            # The few images that might be left could not stand for the level of the scores.
+            self.profiles[self.current].pin_scores(self._usual_scores())
+            self._last_normal = None
+
+    def forget_class(self, target: int) -> None:
+        """Remove the class's images, means and counts. The other classes keep their numbers."""
+        self.purge(lambda block: block.targets == target)
+        self.census.forget(target)
+        if self._settings.evidence == "all":  # otherwise the references know no classes
+            for profile in self.profiles:
+                profile.forget_class(target)
+
+    def _review(self, part: Block) -> Iterator[Decision]:
+        reading, doubtful = self._receive(part), self._backlog.doubtful
+        novelty = _novelty(part, reading)
+        if self.task_ended:
+            self.task_ended = False
+            doubtful.append(part)
+            yield from self._leave(part, reading, told=True)
+            return
+        if len(doubtful) > 1 and novelty > _LEAP * max(self._novelties):
             # The earlier doubt was another matter, and its images are not of the coming context.
-            cleared = self._release()
-            self.held, self._novelties, self._evidence = [join([block])], [novelty], _weight(block)
-            return cleared
+            self._release()
+            self._hold(part, novelty, _weight(part))
+            return
         # The cap keeps a short burst, however strange, from counting as a change.
-        gain = _weight(block) * min((novelty - 1) / 2, 1)
-        self._evidence = max(0.0, self._evidence + gain)
-        if not self._evidence and not self.held:
-            return self._accept(block, reading)
-        self.held.append(join([block]))
-        self._novelties.append(novelty)
-        if not self._evidence:
-            return self._release()
+        evidence = max(0.0, self._evidence + _weight(part) * min((novelty - 1) / 2, 1))
+        if not self._detect or not (evidence or doubtful):
+            self._accept(part, reading)
+            return
+        self._hold(part, novelty, evidence)
         patience = self._settings.patience
-        if self._evidence >= patience or len(self.held) >= _LONGEST_HOLD * patience:
-            return self._decide()
-        return Decision()
+        if not evidence:
+            self._release()
+        elif evidence >= patience or len(doubtful) >= _LONGEST_HOLD * patience:
+            yield from self._decide()
 
-    def accept(self, block: Block) -> Decision:
-        """Take `block` as part of the current context without question."""
-        return self._accept(block, self._receive(block))
+    def _hold(self, part: Block, novelty: float, evidence: float) -> None:
+        self._backlog.doubtful.append(part)
+        self._novelties.append(novelty)
+        self._evidence = evidence
 
-    def begin_task(self, block: Block) -> Decision:
-        """The caller says that `block` is not of the current context."""
-        self.held = [block]
-        return self._leave(block, self._receive(block), told=True)
-
-    def settle(self) -> Decision:
-        """Decide about the held blocks on the evidence so far."""
-        return self._decide() if self._evidence >= 1 else self._release()
+    def _hand_back(self, *, short_too: bool) -> Iterator[Decision]:
+        if blocks := self._backlog.batches(short_too=short_too):
+            yield Decision(blocks)
 
     def forget_images(self, copied: Sequence[tuple[int, int]]) -> None:
         """Once settled, keep nothing of any one image.
 
         `copied` lists the contexts and targets that have seen only copies of a single image.
         """
-        if (usual := self._usual_scores()) is not None:
-            # No weight moves before the next block is accepted, so these scores stay true.
-            self.profiles[self.current].pin_scores(usual)
+        # No weight moves before the next part is accepted, so these scores stay true.
+        self.profiles[self.current].pin_scores(self._usual_scores())
         self._last_normal = None
         by_class = self._settings.evidence == "all"
         for context, profile in enumerate(self.profiles):
@@ -133,15 +184,18 @@ class ContextTracker:
         self.timeline.add(len(block), _novelty(block, reading))
         return reading
 
-    def _decide(self) -> Decision:
-        held = join(self.held)
+    def _decide(self) -> Iterator[Decision]:
+        held = join(self._backlog.doubtful)
         # The first ones may be mixed, and so may any that is far milder than the latest.
         pure, least = 0, self._novelties[-1] / 2 if self._novelties[-1] > _LEAP else -math.inf
-        for block, novelty in zip(self.held, self._novelties, strict=True):
+        for block, novelty in zip(self._backlog.doubtful, self._novelties, strict=True):
             pure = pure + len(block) if novelty >= least else 0
-        recent = held[-max(FULL_BLOCK, min(pure, 2 * len(held) // 3)) :]
+        recent = held[-max(PART, min(pure, 2 * len(held) // 3)) :]
         reading = self._examine(recent)
-        return self._leave(recent, reading, told=False) if _alarms(reading) else self._release()
+        if _alarms(reading):
+            yield from self._leave(recent, reading, told=False)
+        else:
+            self._release()
 
     def _examine(self, block: Block) -> BlockMeasurement:
         """Read `block` against the current context, discounting scores that learning has moved.
@@ -157,8 +211,9 @@ class ContextTracker:
                 )
         return reading
 
-    def _leave(self, recent: Block, reading: BlockMeasurement, *, told: bool) -> Decision:
-        alarms = _alarms(reading)
+    def _leave(self, recent: Block, reading: BlockMeasurement, *, told: bool) -> Iterator[Decision]:
+        yield from self._hand_back(short_too=True)
+        alarms, left, held = _alarms(reading), self.current, self._take_doubtful()
         # The level trails a learning model; fix it where the model stops.
         self.profiles[self.current].restart_scores(self._usual_scores())
         only_scores_tell = [finding.test for finding in alarms] == [SCORE]
@@ -171,9 +226,9 @@ class ContextTracker:
         else:
             kind, self.profiles[self.current] = "max_contexts", self._new_profile()
         profile = self.profiles[self.current]
-        for part in recent.split(FULL_BLOCK):
+        for part in recent.split(PART):
             profile.absorb(self._read(part, self.current, use_scores=False))
-        for block in self.held:
+        for block in held:
             self.census.add(self.current, block.targets)
 
         names = [self._scorer.score_name if f.test == SCORE else f.test for f in alarms]
@@ -181,14 +236,15 @@ class ContextTracker:
         event = Event(
             kind=kind,
             sample=self._examined,
-            start=self._examined - sum(map(len, self.held)),
+            start=self._examined - sum(map(len, held)),
             context=self.current,
             causes=(*names, "end_task") if told else (*names,),
             score=leading.statistic,
             threshold=leading.threshold,
         )
-        self._last_normal = join([recent[-FULL_BLOCK:]])
-        return Decision(self._take_held(), event)
+        self._last_normal = join([recent[-PART:]])
+        self._backlog.cleared += held
+        yield Decision(event=event, left=left)
 
     def _find_earlier(self, block: Block, use_scores: bool) -> int | None:
         candidates = [context for context in range(len(self.profiles)) if context != self.current]
@@ -198,20 +254,20 @@ class ContextTracker:
         choice = self._scorer.choose([max(f.ratio for f in r.findings) for r in readings])
         return None if choice is None else candidates[choice]
 
-    def _release(self) -> Decision:
-        for block in self.held:
-            self._accept(block, self._examine(block))
-        return Decision(self._take_held())
+    def _release(self) -> None:
+        for part in self._take_doubtful():
+            self._accept(part, self._examine(part))
 
-    def _accept(self, block: Block, reading: BlockMeasurement) -> Decision:
+    def _accept(self, part: Block, reading: BlockMeasurement) -> None:
         self.profiles[self.current].absorb(reading)
-        self.census.add(self.current, block.targets)
-        self._last_normal = join([block[-FULL_BLOCK:]])
-        return Decision([block])
+        self.census.add(self.current, part.targets)
+        self._last_normal = part[-PART:]
+        self._backlog.cleared.append(part)
 
-    def _take_held(self) -> list[Block]:
-        blocks, self.held, self._novelties, self._evidence = self.held, [], [], 0.0
-        return blocks
+    def _take_doubtful(self) -> list[Block]:
+        parts, self._backlog.doubtful = self._backlog.doubtful, []
+        self._novelties, self._evidence = [], 0.0
+        return parts
 
     def _read(self, block: Block, context: int, use_scores: bool = True) -> BlockMeasurement:
         scores = self._scorer.score(block.inputs, context) if use_scores else None
@@ -230,7 +286,7 @@ class ContextTracker:
         return {
             "profiles": [profile.state() for profile in self.profiles],
             "current": self.current,
-            "held": [block.state() for block in self.held],
+            **self._backlog.state(),
             "novelties": self._novelties,
             "evidence": self._evidence,
             "examined": self._examined,
@@ -244,7 +300,7 @@ class ContextTracker:
         for profile, saved in zip(self.profiles, state["profiles"], strict=True):
             profile.restore(saved)
         self.current, self._evidence = state["current"], state["evidence"]
-        self.held = [Block(**saved) for saved in state["held"]]
+        self._backlog.restore(state)
         self._novelties, self._examined = list(state["novelties"]), state["examined"]
         self._last_normal = Block(**state["last_normal"]) if state["last_normal"] else None
         self.timeline.restore(state["timeline"])
@@ -252,7 +308,7 @@ class ContextTracker:
 
 
 def _weight(block: Block) -> float:
-    return min(len(block) / FULL_BLOCK, 1)
+    return min(len(block) / PART, 1)
 
 
 def _novelty(block: Block, reading: BlockMeasurement) -> float:
