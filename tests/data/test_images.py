@@ -1,7 +1,11 @@
+import io
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from everlearn import FileError, InputError
 from everlearn._data import decode as decoding
@@ -80,7 +84,7 @@ def test_mixed_pictures_get_one_size_and_keep_their_colour(tmp_path):
         write_image(tmp_path / "c.jpg", size=(4000, 3000)),
     ]
     shape = working_shape(files, None, None)
-    assert shape == (32, 3)
+    assert shape == ImageSpec(32, 3)
     assert np.abs(to_working_size(files, shape)[1:].astype(int) - (200, 30, 30)).max() < 4
 
 
@@ -126,6 +130,13 @@ def test_heic_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
         (np.zeros((2, 0, 8), np.uint8), r"\(N, H, W, C\)"),
         (np.broadcast_to(np.uint8(0), (10**8, 32, 32)), "limit of 8 GiB"),
         (torch.zeros(2, 8, 8, 3), r"\(N, C, H, W\)"),
+        (torch.zeros(3, 8, 8), "looks like one image"),
+        (torch.zeros(4, 8, 8), "looks like one image"),
+        (torch.zeros(8, 8, 3), "looks like one image"),
+        ([torch.zeros(8, 8, 3)], r"image 0 is a tensor of shape \(8, 8, 3\)"),
+        ([np.zeros((3, 8, 8))], r"image 0 is an array of shape \(3, 8, 8\)"),
+        (b"content", "must be a batch"),
+        (io.BytesIO(b"content"), "must be a batch"),
         ("folder", "must be a batch"),
         ([3], "image 0 must be"),
         (None, "not NoneType"),
@@ -135,3 +146,34 @@ def test_heic_without_the_extra_says_what_to_install(tmp_path, monkeypatch):
 def test_bad_batches_are_refused(images, message):
     with pytest.raises(InputError, match=message):
         as_pictures(images)
+
+
+def test_a_narrow_grey_image_in_a_list_is_one_image():
+    pixels = np.arange(24, dtype=np.uint8).reshape(8, 3)
+    for item in (pixels, torch.tensor(pixels), torch.tensor(pixels)[None]):
+        np.testing.assert_array_equal(as_pictures([item])[0], pixels)
+
+
+def test_the_script_in_the_manual_reads_as_the_library_does(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+    names = {
+        "np": np,
+        "Image": Image,
+        "ImageOps": ImageOps,
+        "metadata": {},
+        "width": 8,
+        "height": 8,
+    }
+    exec(re.search(r"def read\(.*?\n\n\n", page, re.S)[0], names)
+    noise, exif = np.random.default_rng(0).integers(0, 256, (200, 300, 4), np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(noise).save(tmp_path / "clear.png")
+    Image.fromarray(noise[..., :3]).save(tmp_path / "large.jpg", exif=exif)
+    Image.fromarray(noise[..., :3]).quantize(4).save(tmp_path / "palette.gif", transparency=1)
+    Image.fromarray(noise[..., 0] * np.uint16(257)).save(tmp_path / "deep.png", transparency=257)
+    Image.fromarray(noise[..., 0] / np.float32(255)).save(tmp_path / "float.tif")
+    for channels in (1, 3):
+        names["channels"] = channels
+        for file in tmp_path.iterdir():
+            expected = decode(file, ImageSpec(8, channels))
+            np.testing.assert_array_equal(names["read"](file), expected, file.name)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,26 @@ from PIL import Image
 
 from everlearn._core.block import Images
 from everlearn._core.errors import ImageFileError, InputError
-from everlearn._data.decode import ImageSpec, Picture, decode, natural_shape
+from everlearn._data.decode import ImageSpec, decode, natural_shape
 from everlearn._data.limits import check_pixels, check_unpacked_size
+from everlearn._data.pictures import InMemory, Packed, Picture, from_file_object, source_of
 
 ImagesLike = Any
-"""A NumPy array, a torch tensor, or a list of Pillow images, paths or single-image arrays."""
+"""A NumPy array, a torch tensor, or a list of Pillow images, paths, bytes, files or arrays."""
 
 Pictures = Images | list[Picture]
 """Checked images that are not yet at the working size."""
 
 SMALLEST_SIDE, LARGEST_AUTOMATIC_SIDE = 8, 32
 _FILES_PER_TASK = 32
+_Bytes = bytes | bytearray | memoryview
 _FLOAT_SLACK = 1e-4  # rounding in a caller's own scaling
 
 
 def as_pictures(images: ImagesLike) -> Pictures:
-    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+    if isinstance(images, str | os.PathLike | Image.Image | _Bytes) or hasattr(images, "read"):
         raise InputError(
-            "images must be a batch: put one image or path in a list, "
+            "images must be a batch: put one image, path or file in a list, "
             "and read a folder with everlearn.datasets.load"
         )
     if _is_tensor(images):
@@ -41,6 +44,13 @@ def as_pictures(images: ImagesLike) -> Pictures:
         "images must be a NumPy array, a torch tensor or a list of Pillow images or paths, "
         f"not {type(images).__name__}"
     )
+
+
+def sources_of(pictures: Pictures) -> list[str | None]:
+    """The path or name that each image came with, if any."""
+    if isinstance(pictures, np.ndarray):
+        return [None] * len(pictures)
+    return [*map(source_of, pictures)]
 
 
 def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> ImageSpec:
@@ -112,14 +122,39 @@ def _as_picture(item: object, position: int) -> Picture:
     if isinstance(item, Image.Image):
         if 0 in item.size:
             raise InputError(f"image {position} has no pixels")
+        return _as_file(item, position) or item
+    if isinstance(item, str | os.PathLike | Packed):
         return item
-    if isinstance(item, str | os.PathLike):
-        return item
+    if isinstance(item, _Bytes):
+        return InMemory(bytes(item), None, position)
+    if hasattr(item, "read"):
+        return from_file_object(item, position)
     if isinstance(item, np.ndarray) or _is_tensor(item):
-        return _to_pillow(np.asarray(as_pictures(item[None]))[0])  # type: ignore[index]
+        return _from_array(item, position)
     raise InputError(
-        f"image {position} must be a Pillow image, a path or an array, not {type(item).__name__}"
+        f"image {position} must be a Pillow image, a path, bytes, a binary file or an array, "
+        f"not {type(item).__name__}"
     )
+
+
+def _as_file(image: Any, position: int) -> InMemory | None:
+    """A JPEG that is open but not loaded. As a file, it decodes at the reduced size of its path."""
+    if image.format != "JPEG" or not image.tile or image.fp is None or image.decoderconfig:
+        return None
+    return replace(from_file_object(image.fp, position), name=source_of(image))
+
+
+def _from_array(image: Any, position: int) -> Image.Image:
+    is_tensor, shape = _is_tensor(image), (*image.shape,)
+    if len(shape) == 2:
+        image = image[None] if is_tensor else image[..., None]
+    elif len(shape) != 3 or not 1 <= shape[0 if is_tensor else 2] <= 4:
+        kind, axes = ("a tensor", "(C, H, W)") if is_tensor else ("an array", "(H, W, C)")
+        raise InputError(
+            f"image {position} is {kind} of shape {shape}, but must be (H, W) or {axes} "
+            "with 1 to 4 channels"
+        )
+    return _to_pillow(_checked_array(_from_tensor(image[None]) if is_tensor else image[None])[0])
 
 
 def _to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
@@ -134,6 +169,11 @@ def _from_tensor(tensor: Any) -> NDArray[Any]:
     if tensor.ndim not in (3, 4) or (tensor.ndim == 4 and not 1 <= tensor.shape[1] <= 4):
         raise InputError(
             f"a tensor of images must be (N, C, H, W) with 1 to 4 channels, not {(*tensor.shape,)}"
+        )
+    if tensor.ndim == 3 and len(tensor) in (3, 4):
+        raise InputError(
+            f"a tensor of shape {(*tensor.shape,)} looks like one image; pass image[None] for a "
+            "batch of one, or images[:, None] for grey images"
         )
     if tensor.is_floating_point():
         tensor = tensor.float()
