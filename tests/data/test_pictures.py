@@ -38,7 +38,7 @@ def test_a_pipe_is_read_and_has_no_source(tmp_path):
     os.close(writing)
     with os.fdopen(reading, "rb") as pipe:
         given = as_pictures([pipe])
-    assert sources_of(given) == [None]
+    assert sources_of(given) == [""]
     assert (at_size(given, 8) == (200, 30, 30)).all()
 
 
@@ -48,7 +48,7 @@ def test_the_source_is_the_path_or_the_name(tmp_path):
     upload.name = "<b>upload</b>.jpg"
     with path.open("rb") as file, Image.open(path) as opened:
         given = as_pictures([path, file, opened, upload, path.read_bytes(), np.zeros((8, 8))])
-    assert sources_of(given) == [str(path)] * 3 + [upload.name, None, None]
+    assert sources_of(given) == [str(path)] * 3 + [upload.name, "", ""]
 
 
 def test_an_error_gives_the_name_or_else_the_position(tmp_path):

@@ -46,11 +46,11 @@ def as_pictures(images: ImagesLike) -> Pictures:
     )
 
 
-def sources_of(pictures: Pictures) -> list[str | None]:
-    """The path or name that each image came with, if any."""
+def sources_of(pictures: Pictures) -> list[str]:
+    """The path or name that each image came with, or an empty string."""
     if isinstance(pictures, np.ndarray):
-        return [None] * len(pictures)
-    return [*map(source_of, pictures)]
+        return [""] * len(pictures)
+    return [source_of(picture) or "" for picture in pictures]
 
 
 def working_shape(pictures: Pictures, side: int | None, channels: int | None) -> ImageSpec:
