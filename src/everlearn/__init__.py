@@ -18,6 +18,7 @@ from everlearn._registry import create, load, methods
 if TYPE_CHECKING:
     from everlearn import datasets, metrics
     from everlearn._cudos.learner import CUDOS
+    from everlearn._frontend.embed import embed
     from everlearn._varigrow.learner import VariGrow
 
 __all__ = [
@@ -33,16 +34,20 @@ __all__ = [
     "__version__",
     "create",
     "datasets",
+    "embed",
     "load",
     "methods",
     "metrics",
 ]
 
 
+_LAZY = {"CUDOS": "_cudos.learner", "VariGrow": "_varigrow.learner", "embed": "_frontend.embed"}
+
+
 def __getattr__(name: str) -> object:
-    """Import torch only when a learner is asked for, so that the command line starts fast."""
-    if name in ("CUDOS", "VariGrow"):
-        return importlib.import_module("everlearn._registry").learner_class(name)
+    """Import torch only when it is needed, so that the command line starts fast."""
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"everlearn.{_LAZY[name]}"), name)
     if name in ("datasets", "metrics"):
         return importlib.import_module(f"everlearn.{name}")
     raise AttributeError(f"module 'everlearn' has no attribute {name!r}")

@@ -57,6 +57,7 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
         device: Where to run. By default the model's own setting, or `"auto"` if this machine
             lacks that device.
     """
+    from everlearn._learner.internals import reopened
     from everlearn._nn.devices import is_available, resolve_device
 
     header, state = model_file.read(path)
@@ -68,19 +69,15 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
     if device is not None:
         resolve_device(device)  # a bad argument is not the file's fault
     try:
-        settings = header["settings"]
-        device = device or (settings["device"] if is_available(settings["device"]) else "auto")
-        model = learner_class(header["method"])(**{**settings, "device": device})
-        if shape := header["image_shape"]:  # held to the settings' bounds before memory is taken
-            model._SETTINGS.resolve({**settings, "image_size": shape[1], "channels": shape[2]})
-        model._restore(header, state)
+        own = header["settings"]["device"]
+        device = device or (own if is_available(own) else "auto")
+        return reopened(learner_class(header["method"]), header, state, device)
     except Exception as error:
         if isinstance(error, FileError) or isinstance(error.__cause__, ImportError):
             raise  # what is missing is another file, or an extra
         raise ModelFileError(
             f"{path} is damaged: its contents do not fit its header ({reason(error):.200})"
         ) from error
-    return model
 
 
 def learner_class(method: str) -> "type[Learner[Any]]":

@@ -45,13 +45,13 @@ def test_a_steady_stream_is_learned_in_whole_batches_and_resumes_between_parts(t
 def test_purged_images_are_gone_from_the_tracker_and_learning_goes_on(tmp_path):
     images, labels = chain(bars(400), inverted(bars(60, seed=1)))
     model = small("varigrow", batch_size=10, memory_size=0).partial_fit(images, labels)
-    tracker, unwanted, target = model._tracker, images[labels == 1], model._numbers[1]
+    tracker, unwanted, target = model._tracker, images[labels == 1], model._labels.by_id.index(1)
 
     def kept(chosen):
         saved = content(model, tmp_path)
         return sum(image.tobytes() in saved for image in chosen)
 
-    waiting = int((model._waiting.targets == target).sum())
+    waiting = int((model._batcher.waiting.targets == target).sum())
     assert kept(unwanted) > 30 + waiting
     tracker.forget_class(target)
     assert kept(unwanted) == waiting

@@ -225,6 +225,6 @@ def test_a_cn_dpm_expert_with_no_share_is_left_alone():
     model = small("cn-dpm").partial_fit(*bars(128)).partial_fit(*bars(128, (4, 6)))
     before, total = copy.deepcopy(model._experts[0].state_dict()), model._counts.sum()
     images = bars(10, (4,))[0][..., None]
-    model._wake(Block(images, np.full(10, model._numbers[4])), tensor([[0.0, 50]] * 10))
+    model._wake(Block(images, np.full(10, model._labels.by_id.index(4))), tensor([[0.0, 50]] * 10))
     torch.testing.assert_close(model._experts[0].state_dict(), before, rtol=0, atol=0)
     assert model._counts.sum() == pytest.approx(total + 10)

@@ -6,6 +6,7 @@ import everlearn
 from everlearn._baselines.variational.learner import Variational
 from everlearn._core.block import Block
 from everlearn._learner import base
+from everlearn._learner.internals import front_end_of
 from everlearn._nn import devices, optimiser
 from tests.helpers import GENERATIVE, answers, bars, small, there_and_back
 
@@ -31,13 +32,14 @@ def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
     monkeypatch.setattr(optimiser, "adam", lambda *_, **__: None)  # it has no kernel for them
     images, labels = bars(128)
     model = small(method, **({"snapshot_every": 1} if method == "cudos" else {}))
-    model._start(base.ImageSpec(images.shape[1], 1))
+    front_end_of(model, images)
+    model._start()
     model._learn([Block(images[..., None], labels)])
     if isinstance(model, Variational):  # replay begins with the second context
         model._enter(1, parent=0)
         model._learn([Block(images[..., None], labels)])
     assert model._steps >= 2
-    assert model._worst_loss.is_meta
+    assert model._guard.worst_loss.is_meta
 
 
 @every_method
@@ -48,7 +50,7 @@ def test_networks_in_bfloat16_leave_the_rest_in_float32(method, monkeypatch):
         monkeypatch.setattr(name, lambda _: torch.autocast("cpu", torch.bfloat16))
     images, labels = there_and_back()
     model = small(method).partial_fit(images[:700], labels[:700])
-    assert model._worst_loss.dtype == torch.float32
+    assert model._guard.worst_loss.dtype == torch.float32
     assert answers(model, images[:4]).dtype == np.float32
 
 

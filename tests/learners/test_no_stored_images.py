@@ -37,15 +37,15 @@ def taught():
 
 def found_in(saved, model, images):
     """How many of the images have their pixels, thumbnail or features among the bytes."""
-    block = model._as_block(model._working(images))
+    block = model._front_end.encode(images)
     forms = zip(images, block.images, block.inputs, block.images / np.float32(255), strict=True)
     return sum(any(form.tobytes() in saved for form in each) for each in forms)
 
 
 def nearly_held(saved, model, image):
     """The names of the tensors with a row that is close to some description of `image`."""
-    block = model._as_block(model._working(image[None]))
-    fixed = model._memory._statistics.expand(torch.tensor(model._memory._described(block).inputs))
+    block = model._front_end.encode(image[None])
+    fixed = model._heads.statistics.expand(torch.tensor(block.rows))
     forms = [
         block.images / 255,
         block.inputs,
@@ -113,7 +113,10 @@ def test_a_last_block_of_one_image_does_not_set_the_level_of_scores():
 
 
 def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
-    for context, target, label in ((0, taught._numbers[0], 0), (0, taught._numbers[1], 1)):
+    for context, target, label in (
+        (0, taught._labels.by_id.index(0), 0),
+        (0, taught._labels.by_id.index(1), 1),
+    ):
         drawn = taught._memory.pictures(context, target, 50)
         assert (taught.predict(drawn) == label).all()
         assert len(np.unique(drawn, axis=0)) == 50
@@ -134,7 +137,7 @@ def test_the_decoder_learns_and_keeps_what_a_mean_cannot_show():
 def test_replay_teaches_the_last_expert_the_old_classes(taught):
     expert, (images, labels) = taught._experts[1], EXAM
     guesses = expert.network(taught._maps(images[..., None]), expert.masks).argmax(1).numpy()
-    assert np.mean(np.array(list(taught._numbers))[guesses] == labels) > 0.75  # 0.5 without
+    assert np.mean(np.array(taught._labels.by_id)[guesses] == labels) > 0.75  # 0.5 without
 
 
 def test_it_classifies_and_knows_strangers(taught):

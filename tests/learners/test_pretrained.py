@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 import everlearn
 from everlearn._core.block import Block
 from everlearn._data.decode import ImageSpec
+from everlearn._data.images import as_pictures, to_working_size
 from everlearn._frontend import backbone
 from everlearn._memory.reservoir import Reservoir
 from everlearn._stats.class_statistics import ClassStatistics
@@ -37,13 +38,13 @@ def own_vit(vit, tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """The number of different images in each batch that goes through a backbone."""
-    sizes, forward = [], backbone.Encoder.forward
+    sizes, forward = [], backbone.BackboneEncoder.forward
 
     def counted(self, images):
         sizes.append(len(images.unique(dim=0)))
         return forward(self, images)
 
-    monkeypatch.setattr(backbone.Encoder, "forward", counted)
+    monkeypatch.setattr(backbone.BackboneEncoder, "forward", counted)
     return sizes
 
 
@@ -76,7 +77,9 @@ def test_small_images_are_enlarged_sharply_also_after_loading(vit, method, tmp_p
         tmp_path / "model"
     )
     sharp = [Image.fromarray(image).resize((16, 16), Image.Resampling.LANCZOS) for image in images]
-    working = everlearn.load(tmp_path / "model")._working(images)
+    working = to_working_size(
+        as_pictures(images), everlearn.load(tmp_path / "model")._front_end.spec
+    )
     np.testing.assert_array_equal(working[..., 0], np.array(sharp))
 
 
@@ -120,7 +123,7 @@ def test_features_ignore_the_batch_however_kernels_round(vit, monkeypatch, by_si
         error = by_size * len(images) + by_place * torch.arange(len(images))
         return images.flatten(1) / 255 + error[:, None]
 
-    monkeypatch.setattr(backbone.Encoder, "forward", rounded)
+    monkeypatch.setattr(backbone.BackboneEncoder, "forward", rounded)
     images = bars(21)[0][..., None]
     at_once, singly = (backbone.Backbone(str(vit), ImageSpec(12, 1), CPU) for _ in range(2))
     expected = np.concatenate([singly.features(image[None]) for image in images])
@@ -148,7 +151,7 @@ def test_the_joint_head_needs_no_stored_rows(vit, memory_size):
 def test_repeated_passes_count_once_in_the_statistics(vit):
     images, labels = bars(20)
     model = on_backbone(vit).partial_fit(images, labels, epochs=5).flush()
-    assert model._memory._statistics.state()["counts"].sum() == 20
+    assert model._heads.statistics.state()["counts"].sum() == 20
 
 
 @pytest.mark.parametrize("curved", [False, True])

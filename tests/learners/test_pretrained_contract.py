@@ -4,9 +4,8 @@ import functools
 
 import pytest
 
-from everlearn._frontend import backbone
+from everlearn._frontend import backbone, choice
 from everlearn._frontend.backbone import Backbone
-from everlearn._varigrow import learner
 from tests.backbones import save_backbone
 from tests.helpers import GENERATIVE, SIDE, SMALL
 from tests.learners import test_contract as contract
@@ -36,7 +35,7 @@ def method(folder, monkeypatch, request):
     )
     # Remembered features save time, but would hide a fault from the tests of how they are made.
     if not any(word in request.node.name for word in ("cut_into", "epochs", "torch_mode")):
-        for module in (learner, backbone):
+        for module in (choice, backbone):
             monkeypatch.setattr(module, "Backbone", _shared_backbone)
     return name
 

@@ -34,7 +34,7 @@ def test_classes_match_by_name_and_those_not_met_yet_are_left_out():
     model._record_score(*bars(10, (4, 6)))
     assert not len(model._scorecard.positions)
     model._record_score(TEST[0][:3], ["1", "cat", "1"])
-    assert model._scorecard.tallies[0, 1, model._numbers[1]] == 2
+    assert model._scorecard.tallies[0, 1, model._labels.by_id.index(1)] == 2
     assert model._scorecard.tallies[0, 1].sum() == 2
 
 

@@ -88,7 +88,7 @@ def test_late_pruning_shrinks_an_expert_but_not_its_answers_or_its_successor():
     assert pruned._experts[1].network.plan == pruned._plan
 
     logits = [e.own_logits(pruned._pixels(images[..., None])) for e in (thin, thick)]
-    numbers = torch.tensor([pruned._numbers[label] for label in labels.tolist()])
+    numbers = torch.tensor([pruned._labels.by_id.index(label) for label in labels.tolist()])
     assert (logits[0].argmax(1) == numbers).float().mean() > 0.95
     energies = [free_energy(own, 1).mean().item() for own in logits]
     assert energies[0] == pytest.approx(energies[1], abs=0.15)
@@ -107,7 +107,7 @@ def test_votes_only_lower_a_class_that_every_expert_doubts():
     images, labels = bars(50, seed=3)
     features = model._features(images[..., None])
     votes = with_votes(torch.zeros(50, 5), model._experts, features, say=1)
-    right = torch.tensor([model._numbers[label] for label in labels.tolist()])
+    right = torch.tensor([model._labels.by_id.index(label) for label in labels.tolist()])
     assert (votes[range(50), right] > votes[range(50), 1 - right]).all()
     assert (votes <= 0).all()
     assert not votes[:, 4].any()  # no expert knows this class

@@ -15,6 +15,7 @@ from everlearn._core.files import atomic_write
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import ImageSpec
 from everlearn._learner.base import Learner
+from everlearn._learner.internals import front_end_of
 from everlearn._registry import load
 
 
@@ -74,7 +75,7 @@ def read_for(
 def fitted_shape(model: Learner[Any], path: Path) -> ImageSpec:
     if model.image_shape_ is None:
         raise NotFittedError(f"{path} has seen no image; run everlearn learn first")
-    return model._resizing_to(ImageSpec(*model.image_shape_[1:]))
+    return front_end_of(model).spec or ImageSpec(*model.image_shape_[1:])
 
 
 def _check_output(out: Path | None, source: Source, model: Path) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from everlearn._cli import terminal
+from everlearn._cli.heap import keep_freed_memory
 from everlearn._core.errors import EverlearnError, InputError
 from everlearn._core.version import __version__
 from everlearn._registry import methods
@@ -269,6 +270,7 @@ def bench(
 
 
 def main() -> None:
+    keep_freed_memory()
     try:
         app(prog_name="everlearn")
     except EverlearnError as error:

@@ -41,7 +41,8 @@ class Autosave:
             ranks.agree(_weights_digest(model), _DRIFTED)
         with ranks.sync_errors():
             if ranks.is_main:
-                model._save(self.path, unfinished=self.unfinished or None)
+                model._notes = self.unfinished
+                model.save(self.path)
         now = time.monotonic()
         self._next = now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
 

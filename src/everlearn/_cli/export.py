@@ -16,8 +16,9 @@ def run_export(path: Path, out: Path) -> None:
         exported = export(model, out)
     except InputError as error:
         raise InputError(f"cannot export {path}: {error}") from error
-    shape = ", ".join(map(str, model.image_shape_))
+    shape = model.image_shape_
+    takes = f"uint8 (N, {', '.join(map(str, shape))})" if shape else "float32 (N, D)"
     terminal.result(
-        f"Wrote {out} ({exported.size / 1e6:.1f} MB): uint8 (N, {shape}) to {exported.output}."
+        f"Wrote {out} ({exported.size / 1e6:.1f} MB): {takes} to {' and '.join(exported.outputs)}."
     )
     terminal.result(f"Under onnxruntime it differs from the library by {exported.gap:.0e} at most.")

@@ -20,6 +20,7 @@ from everlearn._data.decode import ImageSpec
 from everlearn._data.labels import Label
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.internals import front_end_of
 from everlearn._storage import lock
 
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -108,7 +109,7 @@ class _Follower:
         side, channels = working_size(self.model)
         # Files that are yet to come may be in colour, whatever the first ones are.
         shape = shape_of([arrival.file for arrival in settled], side, channels or 3)
-        shape = self.model._resizing_to(shape)
+        shape = front_end_of(self.model, shape).spec or shape
         ordered = self._in_order(settled)
         for start in range(0, len(ordered), IMAGES_PER_CALL):
             if signals:

@@ -16,12 +16,13 @@ from everlearn._cli.choices import ModelRequest, working_size
 from everlearn._cli.exam import PeriodicEvaluation
 from everlearn._cli.inputs import Source, match_labels, shape_of
 from everlearn._cli.job import Job, checked_job
-from everlearn._cli.ranks import attach_process_group, exit_all_ranks
+from everlearn._cli.ranks import exit_all_ranks
 from everlearn._cli.summary import describe
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.internals import attach_process_group, front_end_of
 from everlearn._storage import lock
 
 
@@ -44,7 +45,8 @@ def run_learn(
                 stack.enter_context(lock.exclusive(path))
         with ranks.sync_errors():
             model, dataset = _open(source, path, choices)
-            shape = model._resizing_to(shape_of(dataset.images, *working_size(model)))
+            shape = front_end_of(model, shape_of(dataset.images, *working_size(model))).spec
+            assert shape
             autosave = Autosave(path)
         ranks.agree(model._header(), f"start from different models; all must see the same {path}")
         exam = None if test is None else PeriodicEvaluation(test, model, shape)

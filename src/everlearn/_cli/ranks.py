@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from everlearn._cli import terminal
-from everlearn._core.errors import DivergenceError, InputError
-from everlearn._learner.base import Learner
+from everlearn._core.errors import DivergenceError
 from everlearn._nn.process_group import ProcessGroup, SharedError, launched_group
 
 
@@ -29,23 +28,6 @@ def exit_all_ranks(ranks: ProcessGroup, status: int) -> NoReturn:
     """Exit once rank 0 has had its say: torchrun ends all ranks as soon as one fails."""
     ranks.gather(None)
     raise SystemExit(status)
-
-
-def attach_process_group(model: Learner[Any], ranks: ProcessGroup) -> None:
-    """Have `model` divide its work among the ranks, or say why it cannot."""
-    if ranks.size == 1:
-        return
-    if not model._DIVIDES_WORK:
-        raise InputError(
-            f"{model._METHOD} trains in one process only; start it without torchrun, "
-            "or choose varigrow or cudos"
-        )
-    if str(model._device) not in ("cpu", "cuda"):
-        raise InputError(
-            f"several ranks cannot share the device {model._device}; "
-            "give --device cpu, or --device cuda for a GPU each"
-        )
-    model._ranks = ranks
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """A run of consecutive images of a stream."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ Images = NDArray[np.uint8]
 """Bytes of shape (N, H, W, C)."""
 
 Features = NDArray[np.float32]
-"""A pretrained backbone's output, (N, width)."""
+"""A front end's output, (N, width)."""
 
 Inputs = NDArray[Any]
 """What a learner's own networks read: `Images` or `Features`."""
@@ -24,34 +25,80 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Block:
-    """Images at the working size and their class numbers, which are 0 when there are no labels.
+    """What a front end makes of some images.
 
-    Behind a pretrained backbone a block carries features, and its images are only thumbnails.
+    Attributes:
+        images: At the working size; only previews if there are `features`.
+        targets: Class ids, which are 0 when there are no labels.
+        features: What networks read in place of pixels, if anything.
+        patches: Patch features, beside pixels that networks read.
+        ids: A digest of each image, the same on any machine and from any form of one file.
+        sources: Each image's path or name, or an empty string.
     """
 
     images: Images
     targets: Indices
     features: Features | None = None
+    patches: Features | None = None
+    ids: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
+    sources: NDArray[np.object_] = field(default_factory=lambda: np.zeros(0, object))
+
+    def __post_init__(self) -> None:
+        if len(self.ids) != len(self):
+            object.__setattr__(self, "ids", digests(self.inputs))
+        if len(self.sources) != len(self):
+            object.__setattr__(self, "sources", np.full(len(self), "", object))
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | Indices) -> "Block":
-        features = None if self.features is None else self.features[rows]
-        return Block(self.images[rows], self.targets[rows], features)
+        return Block(**{name: array[rows] for name, array in _arrays(self).items()})
 
     @property
     def inputs(self) -> Inputs:
         return self.images if self.features is None else self.features
 
+    @property
+    def rows(self) -> Features | None:
+        """The features that never change, which statistics and change tests read."""
+        return self.patches if self.features is None else self.features
+
     def split(self, size: int) -> Iterator["Block"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def state(self) -> State:
-        return {name: array for name, array in vars(self).items() if array is not None}
+        return {**_arrays(self), "sources": pack_names(self.sources)}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(**{**state, "sources": unpack_names(state.get("sources"))})
+
+
+def _arrays(block: Block) -> dict[str, Any]:
+    return {name: array for name, array in vars(block).items() if array is not None}
 
 
 def join(blocks: Iterable[Block]) -> Block:
-    """One block that shares no memory with its parts."""
-    parts = [block.state() for block in blocks]
-    return Block(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    """One block that shares no memory with its parts. It has the fields that all of them have."""
+    blocks = list(blocks)
+    parts = [_arrays(block) for block in [*filter(len, blocks)] or blocks[:1]]
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    return Block(**{name: np.concatenate([part[name] for part in parts]) for name in names})
+
+
+def digests(rows: Inputs) -> Indices:
+    """56 bits of each row's SHA-256."""
+    hashes = (hashlib.sha256(row.tobytes()).digest()[:7] for row in rows)
+    return np.array([int.from_bytes(digest, "big") for digest in hashes], np.int64)
+
+
+def pack_names(names: NDArray[np.object_]) -> NDArray[np.uint8]:
+    """As a tensor, since the header of a model file has a limit. Empty if there is no name."""
+    text = "\0".join(names) if any(names) else ""
+    return np.frombuffer(text.encode(errors="surrogatepass"), np.uint8)
+
+
+def unpack_names(packed: NDArray[np.uint8] | None) -> NDArray[np.object_]:
+    text = "" if packed is None else packed.tobytes().decode(errors="surrogatepass")
+    return np.array(text.split("\0") if text else [], object)

@@ -1,7 +1,7 @@
 """What a learner noticed in its stream."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,6 @@ class Event:
     score: float
     threshold: float
 
-    @classmethod
-    def _from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{**fields, "causes": tuple(fields["causes"])})
+
+def event_from_json(fields: dict[str, Any]) -> Event:
+    return Event(**{**fields, "causes": tuple(fields["causes"])})

@@ -1,12 +1,16 @@
 """The settings that every method has, and how any method's settings are checked."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
+from everlearn._core.compat import Legacy
 from everlearn._core.errors import InputError
+
+BY_PRESET: Any = ...
+"""The default of a keyword whose value the preset decides."""
 
 
 class Settings(BaseModel):
@@ -24,6 +28,26 @@ class Settings(BaseModel):
     image_size: int | None = Field(default=None, ge=8, le=256)
     channels: int | None = Field(default=None, ge=1, le=3)
     learning_rate: float = Field(default=1e-3, gt=0)
+
+    _legacy: frozenset[Legacy] = PrivateAttr(frozenset())
+
+    @property
+    def legacy(self) -> frozenset[Legacy]:
+        """Earlier behaviour that a model from an older file keeps."""
+        return self._legacy
+
+    def patch_atoms(self, side: int) -> int:
+        """The size of a new front end's patch dictionary at this working size; 0 for none."""
+        return 0
+
+    def keeping(self, legacy: Iterable[str]) -> Self:
+        settings = self.model_copy()
+        settings._legacy = frozenset(map(Legacy, legacy))
+        return settings
+
+    def without_effect(self) -> dict[str, str]:
+        """The settings that others make idle, each with the reason."""
+        return {}
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:

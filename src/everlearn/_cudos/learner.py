@@ -1,7 +1,7 @@
 """CUDOS's life cycle: watch the stream, snapshot at each change, learn, encode and draw."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -9,17 +9,21 @@ from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State
 from everlearn._core.events import Event
+from everlearn._core.settings import BY_PRESET
 from everlearn._cudos.model import CudosNetwork, mean_squares
 from everlearn._cudos.objective import TrainingPhase, evaluate
 from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, build_optimiser
+from everlearn._learner.graph import Graph, Traceable
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
+from everlearn._nn.pixels import to_unit
 from everlearn._nn.som import neighbourhood_width
 from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
 _HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
+_TYPICAL_PICTURES = 12
 _SCORE_NAME = "reconstruction"
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
@@ -28,20 +32,37 @@ _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 class CUDOS(Encoder[CudosSettings]):
     """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
 
-    Settings are keywords, such as `seed`, `preset`, `latents` and `max_contexts`;
-    `docs/settings.md` lists them all.
+    Args:
+        seed: Fixes all randomness. 0 by default.
+        preset: `"paper"` has the source's networks and sizes, which need a GPU.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        latents: Dimensions for all contexts together. 15 by default.
+        image_size: The side of the working size. By default from the first images, up to 32.
+        max_contexts: Growth stops here. 10 by default.
+        **settings: The rest, which `docs/settings.md` lists.
     """
 
     _METHOD = "cudos"
     _SETTINGS = CudosSettings
     _DIVIDES_WORK = True
 
+    def __init__(
+        self,
+        *,
+        seed: int = BY_PRESET,
+        preset: Literal["cpu", "paper"] = "cpu",
+        device: str = BY_PRESET,
+        latents: int = BY_PRESET,
+        image_size: int | None = BY_PRESET,
+        max_contexts: int = BY_PRESET,
+        **settings: Any,
+    ) -> None:
+        common = {"seed": seed, "preset": preset, "device": device, "latents": latents}
+        super().__init__(image_size=image_size, max_contexts=max_contexts, **common, **settings)
+
     def end_task(self) -> Self:
         """Say that the next images belong to another context. Also flushes."""
-        if self._shape is not None:
-            self.flush()
-            self._tracker.task_ended = True
-        return self
+        return self._end_task()
 
     def _build(self, shape: ImageSpec) -> None:
         self._model = CudosNetwork(self._settings, shape).to(self._device)
@@ -76,6 +97,11 @@ class CUDOS(Encoder[CudosSettings]):
 
     def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
         return self._decode(self._model.draw_from_prior(contexts, rng).code)
+
+    def _graph(self) -> Graph:
+        module = Traceable(lambda batch: (self._code(to_unit(batch)),), [self._model])
+        metadata = {"active_dims": self.active_dims_}
+        return Graph(module, ("codes",), metadata, self.sample(_TYPICAL_PICTURES))
 
     # Contexts
 

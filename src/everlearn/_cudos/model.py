@@ -16,6 +16,7 @@ from everlearn._nn.devices import upload
 from everlearn._nn.process_group import ProcessGroup
 from everlearn._nn.som import SelfOrganisingMap
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
+from everlearn._nn.subnormals import flush_tiny
 
 _SPIKE_LOGIT_LIMIT = 6.0
 _SEALED_LOGIT = -8.0  # beyond the limit, where learning cannot take a spike
@@ -113,6 +114,7 @@ class CudosNetwork(nn.Module):
 
     def update_power(self, squares: Tensor, context: int) -> None:
         self.power[context].lerp_(squares, _POWER_RATE)
+        flush_tiny([self.power])
 
     @torch.no_grad()
     def update_map(self, draw: Draw, contexts: Tensor, width: float, ranks: ProcessGroup) -> None:
@@ -124,6 +126,7 @@ class CudosNetwork(nn.Module):
         self.usage = torch.where(
             wins.any(1, keepdim=True), self.usage * _USAGE_DECAY + wins, self.usage
         )
+        flush_tiny([self.usage])
 
 
 @torch.no_grad()

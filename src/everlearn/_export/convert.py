@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,9 @@ INPUT = "images"
 _OPSET, _IR_VERSION = 18, 8  # the oldest that torch writes, so that more runtimes can read it
 
 
-def to_onnx(graph: nn.Module, example: Tensor, output: str, metadata: Mapping[str, str]) -> bytes:
+def to_onnx(
+    graph: nn.Module, example: Tensor, outputs: Sequence[str], metadata: Mapping[str, str]
+) -> bytes:
     """`example` needs two or more images, or the batch size would be fixed at one."""
     with _quiet(), torch.no_grad():
         graph.eval()(example)  # fills caches, which would otherwise keep the tracer's stand-ins
@@ -24,7 +26,7 @@ def to_onnx(graph: nn.Module, example: Tensor, output: str, metadata: Mapping[st
             graph,
             (example,),
             input_names=[INPUT],
-            output_names=[output],
+            output_names=outputs,
             dynamic_shapes=({0: "batch"},),
             opset_version=_OPSET,
             custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},

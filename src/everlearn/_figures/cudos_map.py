@@ -33,7 +33,7 @@ class MapView:
 
 
 def view_map(learner: CUDOS) -> MapView:
-    learner._fitted_shape()
+    learner._check_fitted()
     model = learner._model
     grid = (model.map.side, model.map.side)
     wins = model.usage.numpy(force=True)

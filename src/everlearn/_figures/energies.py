@@ -17,7 +17,7 @@ class EnergyTrace:
     def note(self, latest: ImagesLike) -> None:
         """Add each expert's mean energy on the images that the stream has just brought."""
         model = self._model
-        inputs = model._as_block(model._working(latest)).inputs
+        inputs = model._front_end.encode(latest).inputs
         for expert in range(model.n_contexts_):
             self._points[expert].append(
                 (model.n_seen_, float(model._energy(inputs, expert).mean()))

@@ -1,65 +1,90 @@
 """What every learner shares: taking in a stream, counting it, and saving itself."""
 
-import math
+import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, Indices, State, join
-from everlearn._core.errors import DivergenceError, InputError, NotFittedError
-from everlearn._core.events import Event
+from everlearn._core.errors import InputError, NotFittedError
+from everlearn._core.events import Event, event_from_json
 from everlearn._core.files import PathLike
-from everlearn._core.heap import keep_freed_memory
 from everlearn._core.seeds import generator
-from everlearn._core.settings import Settings
+from everlearn._core.settings import BY_PRESET, Settings
 from everlearn._data.decode import ImageSpec
-from everlearn._data.images import ImagesLike, as_pictures, to_working_size, working_shape
+from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike
-from everlearn._nn.devices import resolve_device, upload
-from everlearn._nn.pixels import to_unit
-from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
+from everlearn._frontend.base import FrontEnd
+from everlearn._frontend.choice import checked, new_front_end, saved_front_end
+from everlearn._learner.batcher import Batcher
+from everlearn._learner.divergence import DivergenceGuard
+from everlearn._learner.graph import Graph
+from everlearn._learner.journal import Journal, synchronised
+from everlearn._nn.devices import full_precision, resolve_device, upload
+from everlearn._nn.pixels import images_per_query, to_unit
+from everlearn._nn.process_group import SINGLE_PROCESS
 from everlearn._storage import model_file
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
-
-FULL_BLOCK = 64
-_ACCELERATOR_BLOCK = 256  # a check waits for the device, so there it comes less often
-_PIXELS_PER_QUERY = 128 * 32 * 32
-_RUNAWAY_LOSS = 1e3  # nats for one label or one pixel
+T = TypeVar("T")
 
 
 class Learner(ABC, Generic[SettingsT]):
-    """Cuts the stream into blocks of whole batches, whatever the calls that brought it."""
+    """Any thread may call any public member. After any error the model stands at a whole step."""
 
     _METHOD: ClassVar[str]
     _DIVIDES_WORK: ClassVar[bool] = False
     """Whether several ranks can train it, as `_ranks`."""
     _SETTINGS: type[SettingsT]
-    _waiting: Block
+    _front_end: FrontEnd
+    _batcher: Batcher
 
     def __init__(self, **settings: Any) -> None:
-        self._settings = self._SETTINGS.resolve(settings)
+        given = {name: value for name, value in settings.items() if value is not BY_PRESET}
+        self._settings = self._SETTINGS.resolve(given)
         self._device = resolve_device(self._settings.device)
-        self._shape: ImageSpec | None = None
         self._ranks = SINGLE_PROCESS
-        self._n_seen = 0
-        self._steps = 0
+        self._notes: State = {}
+        self._has_front_end = False
+        self._n_seen = self._steps = 0
         self._events: list[Event] = []
-        self._worst_loss = torch.zeros((), dtype=torch.float32, device=self._device)
+        self._guard = DivergenceGuard(self._settings.learning_rate, self._device)
+        self._journal = Journal(self._checkpoint, self._restore)
+        changed = self._changed_settings()
+        for name, cause in self._settings.without_effect().items():
+            if name in changed:
+                warnings.warn(f"setting {name} has no effect: {cause}", stacklevel=4)
 
     def __repr__(self) -> str:
-        defaults = self._SETTINGS.resolve({"preset": self._settings.preset}).model_dump()
-        defaults["preset"] = "cpu"
-        changed = [f"{k}={v!r}" for k, v in self.settings.items() if v != defaults[k]]
+        changed = (f"{name}={value!r}" for name, value in self._changed_settings().items())
         return f"{type(self).__name__}({', '.join(changed)})"
+
+    @synchronised
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_journal"}
+
+    def __setstate__(self, members: dict[str, Any]) -> None:
+        vars(self).update(members, _journal=Journal(self._checkpoint, self._restore))
+
+    @synchronised
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    @property
+    def method(self) -> str:
+        """The name that `everlearn.create` knows it by."""
+        return self._METHOD
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -67,24 +92,28 @@ class Learner(ABC, Generic[SettingsT]):
         return self._settings.model_dump()
 
     @property
+    @synchronised
     def n_seen_(self) -> int:
         """Images offered so far. An image counts once in each epoch."""
         return self._n_seen
 
     @property
+    @synchronised
     def n_contexts_(self) -> int:
         """Contexts found so far: 0 before the first image, then at least 1."""
-        return 0 if self._shape is None else 1 + sum(e.kind == "new_context" for e in self._events)
+        return bool(self._n_seen) + sum(event.kind == "new_context" for event in self._events)
 
     @property
+    @synchronised
     def events_(self) -> list[Event]:
         """The changes noticed so far, oldest first."""
         return list(self._events)
 
     @property
     def image_shape_(self) -> tuple[int, int, int] | None:
-        """The working size (H, W, C), once the first call has fixed it."""
-        return self._shape and (self._shape.side, self._shape.side, self._shape.channels)
+        """The working size (H, W, C), once the first call has fixed it. Vectors have none."""
+        spec = self._front_end.spec if self._has_front_end else None
+        return spec.shape if spec else None
 
     def partial_fit(
         self, images: ImagesLike, labels: LabelsLike = None, *, epochs: int = 1
@@ -93,50 +122,43 @@ class Learner(ABC, Generic[SettingsT]):
 
         Args:
             images: A uint8 array (N, H, W) or (N, H, W, C), a tensor (N, C, H, W), either as
-                floats in 0..1, or a list of Pillow images or paths.
+                floats in 0..1, or a list of Pillow images, paths, bytes or binary files.
             labels: One integer or string for each image. Methods that use none ignore it.
             epochs: The number of passes; the same as making this call that many times.
         """
         if not isinstance(epochs, Integral) or epochs < 1:
             raise InputError(f"epochs must be a whole number of at least 1, not {epochs!r}")
-        self._raise_if_diverged()
-        pictures = as_pictures(images)
-        checked_labels = self._check_labels(labels, len(pictures))
-        if not len(pictures):
-            return self
-        settings = self._settings
-        shape = self._shape or working_shape(pictures, settings.image_size, settings.channels)
-        shape = self._resizing_to(shape)
-        block = self._as_block(to_working_size(pictures, shape), self._ranks)
-
-        # Nothing is refused from here on.
-        with self._training():
-            if self._shape is None:
-                self._start(shape)
-            stream = replace(block, targets=self._encode_labels(checked_labels, len(block)))
-            for _ in range(epochs):
-                self._offer(stream)
+        batch = images if isinstance(images, Block) else checked(self._settings, images)
+        with self._journal.stream_lock:
+            self._guard.check(self.n_seen_)
+            names = self._check_labels(labels, len(batch))
+            if len(batch):
+                stream = self._read_to_learn(batch)  # nothing is refused from here on
+                for _ in range(epochs):
+                    self._offer(stream, names)
         return self
 
     def flush(self) -> Self:
         """Learn from the images that are waiting for a full batch or held back as doubtful."""
-        if self._shape is not None:
-            with self._training():
-                last, self._waiting = self._waiting, self._waiting[:0]
-                if len(last):
-                    self._process_block(last)
-                self._flush_held()
+        if self.n_seen_:
+            self._change(self._flush)
         return self
 
+    @synchronised
     def save(self, path: PathLike) -> None:
         """Write everything needed to go on into one file, which appears whole or not at all."""
-        self._save(path, unfinished=None)
+        if self._n_seen:
+            # The last update may have spoiled the weights before any loss could show it.
+            tops = [p.detach().abs().max() for net in self._networks() for p in net.parameters()]
+            self._finite(torch.stack(tops).square())
+        header = {**self._header(), "unfinished": self._notes or None}
+        model_file.write(path, header, self._file_state())
 
     # What a method supplies
 
     @abstractmethod
     def _build(self, shape: ImageSpec) -> None:
-        """Create the networks."""
+        """Create the networks. `shape` is that of a block's images."""
 
     @abstractmethod
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
@@ -152,9 +174,10 @@ class Learner(ABC, Generic[SettingsT]):
     @abstractmethod
     def _restore_method(self, state: State) -> None: ...
 
-    def _as_block(self, images: Images, ranks: ProcessGroup = SINGLE_PROCESS) -> Block:
-        """Images at the working size in the form that the method keeps, with no labels yet."""
-        return Block(images, np.zeros(len(images), np.int64))
+    @property
+    def _keeps_sources(self) -> bool:
+        """Whether it has a use for the names of its images, which its file would then hold."""
+        return False
 
     def _process_block(self, block: Block) -> None:
         """Take the next block. A method that watches for change does so here."""
@@ -162,6 +185,9 @@ class Learner(ABC, Generic[SettingsT]):
 
     def _flush_held(self) -> None:
         """Learn from whatever `_process_block` has held back."""
+
+    def _graph(self) -> Graph:
+        raise InputError(f"varigrow and cudos models can be exported, but this is {self._METHOD}")
 
     def _check_labels(self, labels: LabelsLike, count: int) -> Sequence[Label]:
         return ()
@@ -171,85 +197,84 @@ class Learner(ABC, Generic[SettingsT]):
 
     # The stream
 
-    def _resizing_to(self, shape: ImageSpec) -> ImageSpec:
-        """`shape`, with this model's way of bringing pictures to it."""
-        sharp = getattr(self._settings, "sharp_enlarging", False)
-        return replace(shape, enlarging=Image.Resampling.LANCZOS) if sharp else shape
+    def _read_to_learn(self, batch: ImagesLike) -> Block:
+        if self._has_front_end:
+            return self._front_end.read(batch)
+        front_end = new_front_end(self._settings, batch, self._device)
+        stream = front_end.read(batch)
+        self._front_end, self._has_front_end = front_end, True
+        return stream
 
-    def _start(self, shape: ImageSpec) -> None:
-        keep_freed_memory()
-        least = FULL_BLOCK if self._device.type == "cpu" else _ACCELERATOR_BLOCK
-        batch = self._settings.batch_size
-        self._block_size = batch * (self._settings.check_every or math.ceil(least / batch))
-        nothing = np.empty((0, shape.side, shape.side, shape.channels), np.uint8)
-        self._waiting = self._as_block(nothing)
-        self._build(shape)
-        self._shape = shape
+    def _offer(self, stream: Block, labels: Sequence[Label]) -> None:
+        if not self._keeps_sources:
+            stream = replace(stream, sources=stream.sources[:0])
+        done = 0
+        while done < len(stream):
+            part = slice(done, done + (self._batcher.room if self._n_seen else 1))
+            self._change(partial(self._take, join([stream[part]]), labels[part]))
+            done = part.stop
 
-    def _offer(self, stream: Block) -> None:
-        while len(stream):
-            room = self._block_size - len(self._waiting)
-            taken, stream = stream[:room], stream[room:]
-            self._waiting = join([self._waiting, taken])
-            self._n_seen += len(taken)
-            if len(self._waiting) == self._block_size:
-                block, self._waiting = self._waiting, self._waiting[:0]
-                self._process_block(block)
-                self._raise_if_diverged()
+    def _take(self, part: Block, labels: Sequence[Label]) -> None:
+        if not self._n_seen:
+            self._start()
+        self._n_seen += len(part)
+        if block := self._batcher.add(
+            replace(part, targets=self._encode_labels(labels, len(part)))
+        ):
+            self._process_block(self._front_end.complete(block))
+
+    def _start(self) -> None:
+        nothing = self._front_end.nothing()
+        self._batcher = Batcher(self._settings, nothing)
+        self._build(ImageSpec(*nothing.images.shape[2:]))
+
+    def _flush(self) -> None:
+        if block := self._batcher.take():
+            self._process_block(self._front_end.complete(block))
+        self._flush_held()
 
     def _learn(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
             for batch in block.split(self._settings.batch_size):
-                loss = self._step(batch, generator(self._settings.seed, "step", self._steps))
-                self._worst_loss = torch.maximum(self._worst_loss, loss.detach())
+                rng = generator(self._settings.seed, "step", self._steps)
+                self._guard.note(self._step(batch, rng))
                 self._steps += 1
 
-    @contextmanager
-    def _training(self) -> Iterator[None]:
-        """Train in the same way whatever mode the caller has put torch in."""
-        with torch.inference_mode(False), torch.enable_grad(), self._no_autocast():
-            yield
-        self._raise_if_diverged()
-
-    def _no_autocast(self) -> torch.autocast:
-        return torch.autocast(self._device.type, enabled=False)
-
-    def _raise_if_diverged(self) -> None:
-        if not float(self._worst_loss) < _RUNAWAY_LOSS:
-            raise DivergenceError(
-                f"training diverged by image {self._n_seen:,}; start again, or from the last saved "
-                f"model, with a learning_rate below {self._settings.learning_rate:g}"
-            )
+    def _change(self, action: Callable[[], T]) -> T:
+        """The only way to alter the model, so that `Journal` can mend what is cut short."""
+        with self._journal.stream_lock, self._journal.lock:
+            self._guard.check(self.n_seen_)
+            outcome = self._journal.change(_training()(action))
+            self._guard.check(self._n_seen)
+            return outcome
 
     def _finite(self, scores: Tensor) -> Tensor:
-        """`scores` on the CPU. If any is not finite, the weights have blown up."""
+        """`scores` on the CPU, unless they show that the weights have blown up."""
         scores = scores.cpu()
-        if not scores.isfinite().all():
-            self._worst_loss = torch.full_like(self._worst_loss, math.nan)
-            self._raise_if_diverged()
+        self._guard.note_scores(scores)
+        self._guard.check(self._n_seen)
         return scores
 
     # Questions
 
-    def _fitted_shape(self) -> ImageSpec:
-        if self._shape is None:
+    def _check_fitted(self) -> None:
+        if not self._n_seen:
             raise NotFittedError(f"this {type(self).__name__} has seen no image; call partial_fit")
-        self._raise_if_diverged()
-        return self._shape
+        self._guard.check(self._n_seen)
 
-    def _working(self, images: ImagesLike) -> Images:
-        shape = self._fitted_shape()
-        return to_working_size(as_pictures(images), shape)
+    def _read(self, images: ImagesLike) -> Block:
+        self._check_fitted()
+        return self._front_end.read(images)
 
     def _pixels(self, images: Images) -> Tensor:
         return to_unit(upload(images, self._device))
 
     def _in_chunks(self, function: Callable[[Any], Tensor], rows: Any) -> Tensor:
         """Apply `function` to a few rows at a time, without gradients, and join the results."""
-        size = max(1, _PIXELS_PER_QUERY // self._waiting.images.shape[1] ** 2)
+        size = images_per_query(self._batcher.waiting.images.shape[1])
         if not len(rows):  # one blank row tells the shape of the answer
             return self._in_chunks(function, np.zeros((1, *rows.shape[1:]), rows.dtype))[:0]
-        with torch.no_grad(), self._no_autocast():
+        with torch.no_grad(), full_precision():
             starts = range(0, len(rows), size)
             return torch.cat([function(rows[start : start + size]).cpu() for start in starts])
 
@@ -258,46 +283,61 @@ class Learner(ABC, Generic[SettingsT]):
         own = self._in_chunks(function, rows[self._ranks.shard(len(rows))])
         return self._ranks.join(own, len(rows))
 
+    def _changed_settings(self) -> dict[str, Any]:
+        usual = self._SETTINGS.resolve({"preset": self._settings.preset}).model_dump()
+        usual["preset"] = "cpu"
+        return {name: value for name, value in self.settings.items() if value != usual[name]}
+
     # The model file
 
     def _header(self) -> dict[str, Any]:
-        networks = () if self._shape is None else self._networks()
+        networks = self._networks() if self._n_seen else ()
         return {
             "method": self._METHOD,
             "classes": [],
             "n_seen": self._n_seen,
             "n_contexts": self.n_contexts_,
             "parameters": sum(value.numel() for net in networks for value in net.parameters()),
-            "image_shape": self.image_shape_,
+            "image_shape": self.image_shape_ if self._n_seen else None,
             "events": [asdict(event) for event in self._events],
             "settings": self.settings,
+            "compat": sorted(self._settings.legacy),
+            **(self._front_end.record() if self._n_seen else {}),
         }
 
     def _state(self) -> State:
-        if self._shape is None:
+        if not self._n_seen:
             return {}
-        return {
-            "steps": self._steps,
-            "block_size": self._block_size,
-            "waiting": self._waiting.state(),
-            **self._method_state(),
-        }
+        return {"steps": self._steps, **self._batcher.state(), **self._method_state()}
 
-    def _save(self, path: PathLike, unfinished: dict[str, Any] | None) -> None:
-        if self._shape is not None:
-            # The last update may have spoiled the weights before any loss could show it.
-            tops = [p.detach().abs().max() for net in self._networks() for p in net.parameters()]
-            self._finite(torch.stack(tops).square())
-        self._raise_if_diverged()
-        model_file.write(path, {**self._header(), "unfinished": unfinished}, self._state())
+    def _file_state(self) -> State:
+        return {**self._state(), "front_end": self._front_end.state() if self._n_seen else {}}
 
-    def _restore(self, header: dict[str, Any], state: State) -> None:
-        self._n_seen = header["n_seen"]
-        self._events = [Event._from_json(fields) for fields in header["events"]]
-        if header["image_shape"] is None:
-            return
-        with self._training():
-            self._start(self._resizing_to(ImageSpec(*header["image_shape"][1:])))
-            self._steps, self._block_size = state["steps"], state["block_size"]
-            self._waiting = Block(**state["waiting"])
-            self._restore_method(state)
+    def _open(self, header: dict[str, Any], state: State) -> None:
+        """Become the model that a file holds."""
+        self._settings = self._settings.keeping(header["compat"])
+        self._notes = header["unfinished"] or {}
+        if header["n_seen"]:
+            saved = state.get("front_end") or state.get("filters", {})  # as before format 4
+            self._front_end = saved_front_end(self._settings, header, saved, self._device)
+            self._has_front_end = True
+        events = [event_from_json(fields) for fields in header["events"]]
+        self._restore(header["n_seen"], events, state)
+
+    def _restore(self, n_seen: int, events: list[Event], state: State) -> None:
+        self._n_seen, self._events, self._steps = n_seen, events, state.get("steps", 0)
+        if n_seen:
+            with _training():
+                self._start()
+                self._batcher.restore(state)
+                self._restore_method(state)
+
+    def _checkpoint(self) -> State:
+        return {"n_seen": self._n_seen, "events": self._events, "state": self._state()}
+
+
+@contextmanager
+def _training() -> Iterator[None]:
+    """Train in the same way whatever mode the caller has put torch in."""
+    with torch.inference_mode(False), torch.enable_grad(), full_precision():
+        yield

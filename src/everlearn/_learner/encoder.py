@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from everlearn._data.decode import ImageSpec
 from everlearn._data.images import ImagesLike
 from everlearn._data.limits import check_unpacked_size
 from everlearn._learner.base import Learner
+from everlearn._learner.journal import synchronised
 from everlearn._nn.autoencoder import Autoencoder, AutoencoderName
 from everlearn._nn.devices import upload
 from everlearn._nn.optimiser import Optimiser, Rule
@@ -87,39 +88,48 @@ def build_optimiser(
 class Encoder(Learner[EncoderSettingsT]):
     """Turns images into codes and codes into pictures."""
 
+    _task_ended: bool
+
     @property
+    @synchronised
     def active_dims_(self) -> list[list[int]]:
         """For each context, the latent dimensions that it uses."""
-        if self._shape is None:
+        if not self._n_seen:
             return []
         return [row.nonzero().flatten().tolist() for row in self._active()]
 
+    @synchronised
     def posterior(self, images: ImagesLike) -> tuple[Codes, Codes]:
         """The means and standard deviations of all dimensions, each (N, latents)."""
         both = self._in_chunks(
-            lambda chunk: torch.stack(self._encode(self._pixels(chunk)), 1), self._working(images)
+            lambda chunk: torch.stack(self._encode(self._pixels(chunk)), 1),
+            self._read(images).images,
         ).numpy()
         return both[:, 0].copy(), both[:, 1].copy()
 
+    @synchronised
     def transform(self, images: ImagesLike) -> Codes:
         """(N, latents) posterior means, zero in the dimensions that no context uses."""
-        working = self._working(images)
+        working = self._read(images).images
         return self._in_chunks(lambda chunk: self._code(self._pixels(chunk)), working).numpy()
 
+    @synchronised
     def inverse_transform(self, codes: ArrayLike) -> Images:
         """The pictures for (N, latents) codes, as uint8 (N, H, W, C) at the working size."""
-        self._fitted_shape()
+        self._check_fitted()
         return self._in_chunks(
             lambda chunk: _pictures(self._decode(upload(chunk, self._device))),
             self._checked_codes(codes),
         ).numpy()
 
+    @synchronised
     def reconstruct(self, images: ImagesLike) -> Images:
         """The model's copy of each image, as uint8 (N, H, W, C) at the working size."""
         return self._in_chunks(
-            lambda chunk: _pictures(self._redraw(self._pixels(chunk))), self._working(images)
+            lambda chunk: _pictures(self._redraw(self._pixels(chunk))), self._read(images).images
         ).numpy()
 
+    @synchronised
     def sample(self, n: int = 1, *, context: int | None = None, seed: int = 0) -> Images:
         """Draw `n` pictures from the prior. The same `seed` gives the same ones.
 
@@ -128,17 +138,28 @@ class Encoder(Learner[EncoderSettingsT]):
             context: The context to draw from. By default they take turns.
             seed: Change it for other pictures.
         """
-        side, _, channels = self._fitted_shape().shape
+        self._check_fitted()
+        each = int(np.prod(self._batcher.waiting.images.shape[1:]))
         if not isinstance(n, Integral) or n < 0:
             raise InputError(f"n must be a whole number of at least 0, not {n!r}")
         if context is not None and context not in range(self.n_contexts_):
             raise InputError(f"context must lie in 0..{self.n_contexts_ - 1}, not {context!r}")
-        check_unpacked_size(f"a sample of {n:,} images", int(n) * side * side * channels)
+        check_unpacked_size(f"a sample of {n:,} images", int(n) * each)
         contexts = np.arange(n) % self.n_contexts_ if context is None else np.full(n, int(context))
         rng = generator(self._settings.seed, f"sample {seed}")
         return self._in_chunks(
             lambda chunk: _pictures(self._draw(upload(chunk, self._device), rng)), contexts
         ).numpy()
+
+    def _end_task(self) -> Self:
+        """Only the methods that can use boundaries make this public."""
+        if self.n_seen_:
+            self._change(self._close_task)
+        return self
+
+    def _close_task(self) -> None:
+        self._flush()
+        self._task_ended = True
 
     # What a method supplies
 

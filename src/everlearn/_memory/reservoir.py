@@ -31,6 +31,8 @@ class Reservoir:
             self._inputs = torch.empty((capacity, width), dtype=torch.float32, device=device)
         self._targets = np.zeros(capacity, np.int64)
         self._digests = np.zeros(capacity, np.int64)
+        self._ids = np.zeros(capacity, np.int64)
+        self._sources = np.full(capacity, "", object)
         self._stored: set[int] = set()
         self._offered: dict[int, int] = {}
         self._slots: dict[int, list[int]] = {}
@@ -58,6 +60,12 @@ class Reservoir:
     @property
     def groups(self) -> list[int]:
         return [*self._slots]
+
+    def block(self) -> Block:
+        """All that is stored, by slot. It may share memory with the reservoir."""
+        features = None if self._inputs is self._images else self.inputs.numpy(force=True)
+        images, stored = self.images.numpy(force=True), slice(len(self))
+        return Block(images, self.targets, features, None, self._ids[stored], self._sources[stored])
 
     def slots(self, group: int) -> list[int]:
         return list(self._slots.get(group, []))
@@ -92,6 +100,7 @@ class Reservoir:
                 self._stored.remove(int(self._digests[slot]))
             self._stored.add(digest)
             self._targets[slot], self._digests[slot] = batch.targets[row], digest
+            self._ids[slot], self._sources[slot] = batch.ids[row], batch.sources[row]
             written[slot] = row
         if written:
             slots, rows = self._on_device(np.array([[*written], [*written.values()]]))
@@ -130,15 +139,17 @@ class Reservoir:
             {"group": group, "offered": self._offered[group], "slots": slots}
             for group, slots in self._slots.items()
         ]
-        state = {"images": self.images, "targets": self.targets, "groups": groups}
-        return state if self._inputs is self._images else {**state, "features": self.inputs}
+        return {**self.block().state(), "groups": groups}
 
     def restore(self, state: State) -> None:
-        saved = Block(state["images"], state["targets"], state.get("features"))
+        saved = Block.from_state(
+            {name: state[name] for name in state.keys() - {"groups", "herding"}}
+        )
         self._images[: len(saved)] = torch.as_tensor(saved.images)
         if saved.features is not None:
             self._inputs[: len(saved)] = torch.as_tensor(saved.features)
         self._targets[: len(saved)] = saved.targets
+        self._ids[: len(saved)], self._sources[: len(saved)] = saved.ids, saved.sources
         digests = [_digest(saved, row) for row in range(len(saved))]
         self._digests[: len(saved)] = digests
         self._stored = set(digests)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from everlearn._nn.subnormals import flush_tiny
+
 _AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # of the steps so far; steps
 
 
@@ -10,6 +12,7 @@ _AVERAGED_SHARE, _LONGEST_AVERAGE = 1 / 8, 100  # of the steps so far; steps
 def move_average(averages: list[Tensor], values: list[Tensor], earlier_steps: int) -> None:
     rate = 1 / min(1 + earlier_steps * _AVERAGED_SHARE, _LONGEST_AVERAGE)
     torch._foreach_lerp_(averages, values, rate)
+    flush_tiny(averages)
 
 
 def averaged_values(network: nn.Module) -> list[Tensor]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from everlearn._nn.architectures import Architecture, Conv
 from everlearn._nn.devices import network_precision, seeded
+from everlearn._nn.subnormals import flush_tiny
 
 Masks = Sequence[Tensor]
 """One factor for each channel, in one tensor for each group from 1 on."""
@@ -161,7 +162,8 @@ def weights_in_use(plan: Architecture, masks: Masks) -> Tensor:
 
 
 def set_age(network: nn.Module, steps: int) -> None:
-    """Let a young network's batch-norm statistics catch up at once."""
+    """Let a young network's batch-norm statistics catch up at once, and dead ones reach 0."""
     for module in network.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = max(0.1, 3 / (steps + 3))
+            flush_tiny(value for value in module.buffers() if value.is_floating_point())

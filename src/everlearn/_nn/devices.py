@@ -1,7 +1,8 @@
 """Choosing a device, and moving data to it."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from everlearn._core.errors import InputError
+
+_GENERATOR_LOCK = threading.RLock()  # torch has one generator for all threads
 
 
 def resolve_device(name: str) -> torch.device:
@@ -37,8 +40,21 @@ def is_available(name: str) -> bool:
 def network_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 for the networks on CUDA. Callers cast the outputs back to float32."""
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-        return torch.autocast("cuda", dtype=torch.bfloat16)
+        return torch.autocast("cuda", dtype=torch.bfloat16, cache_enabled=False)
     return nullcontext()
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Set aside the caller's autocast.
+
+    torch empties its cache of cast weights only on leaving the outermost autocast, so a network
+    that trained in here with that cache on would keep reading its first weights.
+    """
+    with ExitStack() as stack:
+        for kind in filter(is_available, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(kind, enabled=False, cache_enabled=False))
+        yield
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -53,6 +69,6 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the generator that new layers draw from, and give the caller's back afterwards."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         yield

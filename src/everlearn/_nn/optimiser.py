@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from everlearn._core.block import State
+from everlearn._nn.subnormals import flush_tiny
 
 KERNEL_RATE_FACTOR = 7
 """Muon's rate over AdamW's in a classifier: steps of unit spectral norm are small for a weight."""
@@ -19,6 +20,7 @@ KERNEL_RATE_FACTOR = 7
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 3
+_LEAST_ENTRY = 1e-9  # of a matrix of norm 1; the fourth power of a smaller one is subnormal
 
 
 class Rule(NamedTuple):
@@ -63,6 +65,8 @@ class Optimiser:
             if values:
                 move = _muon if rule.muon else _adamw if rule.sgd_momentum is None else _sgd
                 move(values, gradients, slots, rule._replace(rate=pace * rule.rate))
+                flush_tiny(value for slot in slots for value in slot.values())
+                flush_tiny(values if rule.decay else ())
             for value in values:
                 value.grad = None
 
@@ -117,6 +121,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
         return orthogonalise(matrix.T).T.contiguous()
     a, b, c = _NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-12)
+    flush_tiny([matrix], _LEAST_ENTRY)
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = matrix @ matrix.T
         polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)

@@ -11,6 +11,12 @@ from everlearn._nn.devices import upload
 
 _TINT_CELLS = 4
 _LARGEST_THUMBNAIL = 33
+_PIXELS_PER_QUERY = 128 * 32 * 32
+
+
+def images_per_query(side: int) -> int:
+    """How many to pass through a network at once when nothing is learned."""
+    return max(1, _PIXELS_PER_QUERY // side**2)
 
 
 def to_unit(images: Tensor) -> Tensor:

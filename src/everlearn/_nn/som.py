@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from everlearn._nn.devices import upload
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab
+from everlearn._nn.subnormals import flush_tiny
 
 _PRIOR_WEIGHT = 0.05  # of N(0, 1) with the prior spike, against a node's own data
 _INERTIA = 32.0  # images that a node's present estimate is worth
@@ -85,3 +86,4 @@ class SelfOrganisingMap(nn.Module):
     def update(self, totals: Tensor, mass: Tensor) -> None:
         """Moving a node's moments towards its codes' is the natural-gradient step."""
         self.moments = torch.add(totals, self.moments, alpha=_INERTIA) / (mass + _INERTIA)
+        flush_tiny([self.moments])

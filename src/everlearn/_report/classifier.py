@@ -41,16 +41,16 @@ class Predictions(NamedTuple):
 
 
 def labels_by_number(model: Classifier[Any]) -> list[Label]:
-    return list(model._numbers)
+    return [label for label in model._labels.by_id if label is not None]
 
 
 def examine(model: Classifier[Any], test: Dataset) -> Predictions:
-    numbers = dict(model._numbers)
+    numbers = {label: number for number, label in enumerate(labels_by_number(model))}
     targets = [
         numbers.setdefault(label, len(numbers)) for label in np.asarray(test.labels).tolist()
     ]
-    guesses = model._probabilities(model._working(test.images)).argmax(1).numpy()
-    return Predictions(list(numbers), len(model._numbers), np.array(targets), guesses)
+    guesses = model._labels.ids(model.predict(test.images).tolist())
+    return Predictions(list(numbers), len(model._labels), np.array(targets), guesses)
 
 
 def accuracy_section(

@@ -146,7 +146,7 @@ def _map(model: CUDOS) -> Section:
 
 
 def _reconstructions(model: CUDOS, test: Dataset) -> Section:
-    originals = model._working(_part(test, _IMAGES_FOR_AN_ERROR).images)
+    originals = model._read(_part(test, _IMAGES_FOR_AN_ERROR).images).images
     copies = model.inverse_transform(model.transform(originals))
     return section(
         "Reconstructions",

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from everlearn._core.block import Indices
 from everlearn._data.dataset import Dataset
+from everlearn._frontend.base import Views
 from everlearn._report.classifier import (
     Predictions,
     accuracy_section,
@@ -85,7 +86,7 @@ def _members(counts: Indices) -> NDArray[np.bool_]:
 def _source_of_pictures(model: VariGrow) -> str:
     if model._settings.replay == "stored":
         return "The pictures come from the model's replay memory."
-    if model._pretrained:
+    if model._front_end.width:
         return (
             "There are no pictures: the model stores no images, and its memory draws the "
             "backbone's features, not pixels."
@@ -116,10 +117,10 @@ def _homes(
     allowed = np.pad(members, ((0, 0), (0, len(exam.labels) - members.shape[1]))).T[exam.targets]
     energies = np.zeros(allowed.shape)
     if (shared := allowed.sum(1) > 1).any():
-        images = model._working(test.select(shared).images)
-        energies[shared] = model._in_chunks(
-            lambda chunk: model._logits_and_energies(chunk)[1], images
-        ).numpy()
+        images = model._read(test.select(shared).images)
+        energies[shared] = (
+            model._committee().energies(Views.of(model._front_end.complete(images))).numpy()
+        )
     return np.where(allowed.any(1), np.where(allowed, energies, np.inf).argmin(1), -1)
 
 

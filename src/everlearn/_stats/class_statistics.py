@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from everlearn._core.block import Block, Indices, State
-from everlearn._memory.reservoir import Reservoir
 from everlearn._stats.discriminant import (
     Discriminant,
     calibrate,
@@ -100,15 +99,13 @@ class ClassStatistics:
         self.choices = [HeadVariant(columns) for columns in sorted({width, width + units})]
         if widen:
             self.choices.append(HeadVariant(width + units, by_angle=True))
-        self._units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
-        scatter = self._units.new_zeros(width + units, width + units)
+        self.units = torch.from_numpy(rng.normal(0, width**-0.5, (width, units))).float()
+        scatter = self.units.new_zeros(width + units, width + units)
         self._moments = ClassMoments(scatter[0, :0].long(), scatter[:0], scatter)
 
     def expand(self, features: Tensor) -> Tensor:
         """The columns that the discriminant reads."""
-        if not self._units.shape[1]:
-            return features
-        return torch.cat([features, (features @ self._units).relu()], dim=1)
+        return widened(features, self.units)
 
     def add(self, block: Block) -> None:
         self._moments = self._including(block)
@@ -131,11 +128,11 @@ class ClassStatistics:
         """As it comes, so far too sure of itself."""
         return self._including(unlearned).discriminant(form, shrinkage)
 
-    def fit(self, memory: Reservoir, unlearned: Block) -> Discriminant:
+    def fit(self, memory: Block, unlearned: Block) -> Discriminant:
         """The rows of `memory` must all have been added: some are taken out again, to tune on."""
         features, targets = _tensors(unlearned)
         moments = self._including(unlearned)
-        features = torch.cat([memory.inputs.cpu(), features])
+        features = torch.cat([_tensors(memory)[0], features])
         targets = torch.cat([torch.from_numpy(memory.targets), targets])
         held_out = rows_to_hold_out(targets)
         rows, answers = self.expand(features[held_out]), targets[held_out]
@@ -155,7 +152,7 @@ class ClassStatistics:
     def state(self) -> State:
         # NumPy does not promise the same random numbers from version to version.
         return {
-            "units": self._units,
+            "units": self.units,
             "angles": self.choices[-1].by_angle,
             **self._moments._asdict(),
         }
@@ -163,11 +160,15 @@ class ClassStatistics:
     def restore(self, state: State) -> None:
         if not state.get("angles"):  # as in files of format 1
             self.choices = [form for form in self.choices if not form.by_angle]
-        self._units = torch.as_tensor(state["units"]).clone()
+        self.units = torch.as_tensor(state["units"]).clone()
         self._moments = ClassMoments(
             *(torch.as_tensor(state[n]).clone() for n in ClassMoments._fields)
         )
 
 
 def _tensors(block: Block) -> tuple[Tensor, Tensor]:
-    return torch.tensor(block.inputs, device="cpu"), torch.tensor(block.targets, device="cpu")
+    return torch.tensor(block.rows, device="cpu"), torch.tensor(block.targets, device="cpu")
+
+
+def widened(rows: Tensor, units: Tensor) -> Tensor:
+    return torch.cat([rows, (rows @ units).relu()], dim=1) if units.shape[1] else rows

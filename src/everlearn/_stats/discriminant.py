@@ -25,11 +25,6 @@ class Discriminant(NamedTuple):
         """One that takes `extra` more features, and ignores them."""
         return Discriminant(functional.pad(self.weight, (0, 0, 0, extra)), self.bias)
 
-    def beside(self, other: "Discriminant", weight: float) -> "Discriminant":
-        """A weighted mean with `other`, whose features come after this one's."""
-        own, other = self.scaled(1 - weight), other.scaled(weight)
-        return Discriminant(torch.cat([own.weight, other.weight]), own.bias + other.bias)
-
 
 class Calibration(NamedTuple):
     sharpness: float

@@ -28,7 +28,7 @@ class PrequentialCalibrator:
         """Call it before `batch` is added to the statistics."""
         statistics, known = self._statistics, batch[self._statistics.knows_well(batch.targets)]
         if self._seen >= self._due and len(known):
-            rows = statistics.expand(torch.tensor(known.inputs, device="cpu"))
+            rows = statistics.expand(torch.tensor(known.rows, device="cpu"))
             answers = torch.tensor(known.targets, device="cpu")
             heads = [self._head(form, batch[:0]) for form in statistics.choices]
             losses = torch.stack([_losses(head.logits(rows), answers) for head in heads])

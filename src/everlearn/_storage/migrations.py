@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from everlearn._core.compat import Legacy
+
 _BILINEAR = {"sharp_enlarging": False}
 _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
@@ -13,8 +15,15 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
 
+_REPLACED_BEHAVIOUR = {4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY]}
+"""By format version, what it changed for new models only."""
+
 
 def migrate(header: dict[str, Any]) -> None:
     for version, methods in _ADDED_SETTINGS.items():
         if header["format_version"] < version:
             header["settings"] = {**header["settings"], **methods.get(header["method"], {})}
+    header.setdefault("compat", [])
+    for version, replaced in _REPLACED_BEHAVIOUR.items():
+        if header["format_version"] < version:
+            header["compat"] += replaced

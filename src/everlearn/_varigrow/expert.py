@@ -1,5 +1,6 @@
 """One expert as it answers questions."""
 
+import copy
 from dataclasses import replace
 from typing import Self
 
@@ -20,6 +21,7 @@ class Expert:
     def __init__(self, network: ConvNet) -> None:
         self.network = network.eval().requires_grad_(False)
         self.masks: Masks | None = None
+        self.in_training = False
         self._counts = np.zeros(network.classes, np.int64)
 
     @property
@@ -29,6 +31,26 @@ class Expert:
     @property
     def images_learned(self) -> int:
         return int(self._counts.sum())
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.head_bias.device
+
+    def snapshot(self) -> "Expert":
+        """A pruned copy that learning will not touch. It shares a network that is at rest."""
+        frozen = copy.copy(self)
+        frozen._counts = self._counts.copy()
+        if self.masks is not None:
+            frozen.prune()
+        elif self.in_training:
+            frozen.network = copy.deepcopy(self.network)
+        return frozen
+
+    def open_features(self) -> Tensor:
+        """Which of its features pruning would keep."""
+        if self.masks is None:
+            return torch.ones(self.width, dtype=torch.bool, device="cpu")
+        return self.masks[self.network.last_group - 1].bool().cpu()
 
     def features(self, pixels: Tensor) -> Tensor:
         return self.network.features(pixels, self.masks)
@@ -40,7 +62,7 @@ class Expert:
         """Logits less a penalty for rarity here, so that classes met only in replay drop out."""
         counts = self._counts if self._counts.any() else self._counts + 1
         weights = np.minimum(2 * counts / counts.max(), 1)
-        device = self.network.head_bias.device
+        device = self.device
         logits = self.network.logits(features.to(device)) + upload(weights, device).log()
         return logits.to(features.device)
 

@@ -9,6 +9,7 @@ from everlearn._core.seeds import derive_seed, generator
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.som import SelfOrganisingMap
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, bernoulli_kl
+from everlearn._nn.subnormals import flush_tiny
 
 MAP_SIDE = 8
 _LATENTS = 24
@@ -86,6 +87,7 @@ class MixtureVae(nn.Module):
         wins = torch.zeros_like(self.usage)
         wins.index_put_((groups, winners), wins.new_ones(()), accumulate=True)
         self.usage = self.usage * _USAGE_DECAY ** wins.sum(1, keepdim=True).sqrt() + wins
+        flush_tiny([self.usage])
         self.spike_logits.clamp_(-_LOGIT_LIMIT, _LOGIT_LIMIT)
 
     def _spikes(self, groups: Tensor) -> Tensor:

@@ -1,15 +1,15 @@
 """VariGrow's settings. `docs/settings.md` explains each."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from everlearn._frontend.backbone import BUILT_IN, settle_backbone
+from everlearn._frontend.choice import FrontEndSettings, atoms_for
 from everlearn._monitor.contexts.tracker import TrackerSettings
 
 
-class VariGrowSettings(TrackerSettings):
+class VariGrowSettings(TrackerSettings, FrontEndSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
         "backbone": "resnet18",
         "image_size": 32,
@@ -26,7 +26,6 @@ class VariGrowSettings(TrackerSettings):
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.05, ge=0)
     backbone: str = "small"
-    sharp_enlarging: bool = False
     width: float = Field(default=1.0, gt=0, le=8)
     replay: Literal["stored", "generative"] = "stored"
     memory_size: int = Field(default=2000, ge=0, le=1_000_000)
@@ -43,8 +42,9 @@ class VariGrowSettings(TrackerSettings):
     vote_weight: float = Field(default=1.0, ge=0)
 
     @property
-    def pretrained(self) -> bool:
-        return self.backbone not in BUILT_IN
+    def from_scratch(self) -> bool:
+        """Whether the experts read pixels."""
+        return self.front_end == "pixels"
 
     @property
     def prunes_late(self) -> bool:
@@ -55,8 +55,18 @@ class VariGrowSettings(TrackerSettings):
     @property
     def experts_vote(self) -> float:
         """The other heads rest on exact class statistics, which the experts cannot better."""
-        return self.vote_weight if self.replay == "stored" and not self.pretrained else 0
+        return self.vote_weight if self.replay == "stored" and self.from_scratch else 0
 
-    @classmethod
-    def resolve(cls, given: Mapping[str, Any]) -> Self:
-        return super().resolve(settle_backbone(given))
+    def patch_atoms(self, side: int) -> int:
+        return atoms_for(side, self.width)
+
+    def without_effect(self) -> dict[str, str]:
+        idle = super().without_effect()
+        if self.replay == "generative":
+            idle |= dict.fromkeys(("herding", "vote_weight"), "no images are stored")
+        if not self.from_scratch:
+            names = ("shift", "flip", "herding", "vote_weight")
+            idle |= dict.fromkeys(names, "the experts read features, not pixels")
+        if self.prediction == "mixture":
+            idle["vote_weight"] = "the experts vote only in the joint head"
+        return idle

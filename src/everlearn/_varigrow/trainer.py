@@ -48,6 +48,7 @@ class Trainer:
 
     def __init__(self, expert: Expert, full: Architecture, settings: VariGrowSettings) -> None:
         self._expert = expert
+        expert.network, expert.in_training = copy.deepcopy(expert.network), True
         self._settings = settings
         self._network = copy.deepcopy(expert.network).train().requires_grad_()
         widths = self._network.plan.widths[1:]

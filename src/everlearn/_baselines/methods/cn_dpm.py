@@ -10,14 +10,17 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from everlearn._baselines.supervised.answers import ScoringClassifier
 from everlearn._baselines.supervised.columns import Column, DenseVae
-from everlearn._baselines.supervised.frozen import BackboneSettings, OnBackbone
 from everlearn._baselines.supervised.networks import placed
 from everlearn._baselines.supervised.training import OptimiserSettings, build_optimiser
-from everlearn._core.block import Block, Images, Inputs, State, join
+from everlearn._core.block import Block, Inputs, State, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed, generator
 from everlearn._data.decode import ImageSpec
+from everlearn._frontend.base import Views
+from everlearn._frontend.choice import FrontEndSettings
+from everlearn._learner.predictor import Scores
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.pixels import augment, to_maps
@@ -31,7 +34,8 @@ _UNKNOWN = -1e4  # the logit of a class that an expert has never been given
 _HELD_OUT_SHARE = 0.1
 
 
-class CnDpmSettings(BackboneSettings, OptimiserSettings):
+class CnDpmSettings(FrontEndSettings, OptimiserSettings):
+    PREVIEWS = False
     PAPER = {  # noqa: RUF012
         "backbone": "slim-resnet18",
         "width": 1.0,
@@ -65,7 +69,7 @@ class Expert(nn.Module):
         self.vae, self.column = vae, column
 
 
-class CnDpm(OnBackbone[CnDpmSettings]):
+class CnDpm(ScoringClassifier[CnDpmSettings]):
     """The first expert exists from the start, but has a count of 0 until the first sleep."""
 
     _METHOD = "cn-dpm"
@@ -73,7 +77,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
 
     def _build(self, shape: ImageSpec) -> None:
         settings, self._working_shape = self._settings, shape
-        self._size = int(np.prod(self._waiting.inputs.shape[1:]))
+        self._size = int(np.prod(self._front_end.encode([]).inputs.shape[1:]))
         with seeded(derive_seed(settings.seed, "prior")):
             self._prior = DenseVae(self._size, settings.hidden, settings.latents)
         placed(self._prior, self._device)
@@ -84,7 +88,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         self._centre, self._spread = self._fixed_noise.new_zeros(self._size), 1.0
         self._experts: list[Expert] = []
         self._counts = np.zeros((0, 1))  # each expert's share of the images of each class
-        self._short_term = self._waiting[:0]
+        self._short_term = self._batcher.waiting[:0]
         self._log_alpha = settings.log_alpha
         self._shares: NDArray[np.float64] | None = None
         self._add_expert({})
@@ -92,7 +96,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
     def _add_expert(self, optimiser_state: State) -> None:
         settings, earlier = self._settings, [expert.column for expert in self._experts]
         scale = _LATER_WIDTH if earlier else 1
-        if self._backbone:
+        if self._front_end.width:
             plan = on_features(self._size, 2 * scale * settings.width)
         else:
             name = cast(BackboneName, settings.backbone)
@@ -122,7 +126,7 @@ class CnDpm(OnBackbone[CnDpmSettings]):
 
     def _class_logits(self, inputs: Tensor, last: int) -> Tensor:
         """(N, experts up to `last`, classes)."""
-        maps = to_maps(inputs) if self._backbone else to_maps(inputs) - 0.5
+        maps = to_maps(inputs) if self._front_end.width else to_maps(inputs) - 0.5
         lateral: State = {}
         logits = torch.stack([e.column(maps, lateral) for e in self._experts[: last + 1]], dim=1)
         return logits.masked_fill(upload(self._counts[: last + 1] == 0, self._device), _UNKNOWN)
@@ -223,7 +227,9 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         if shares is None:
             shares = np.eye(len(self._experts))[[-1] * len(batch)]
         used = np.flatnonzero(shares.any(0)).tolist()
-        shown = inputs if self._backbone else augment(inputs, settings.shift, settings.flip, rng)
+        shown = (
+            inputs if self._front_end.width else augment(inputs, settings.shift, settings.flip, rng)
+        )
         logits, targets = self._class_logits(shown, used[-1]), upload(batch.targets, self._device)
         noise = rng.normal(size=(settings.samples, len(batch), settings.latents))
         rows, losses = self._rows(inputs), []
@@ -240,20 +246,12 @@ class CnDpm(OnBackbone[CnDpmSettings]):
 
     # Questions
 
-    def _probabilities(self, images: Images) -> Tensor:
-        def mixed(chunk: Images) -> Tensor:
-            inputs = upload(self._as_block(chunk).inputs, self._device)
-            by_expert = self._class_logits(inputs, len(self._experts) - 1).softmax(2)
-            return (self._evidence(inputs).softmax(1)[:, :, None] * by_expert).sum(1)
-
-        return self._in_chunks(mixed, images)
-
-    def _novelty(self, images: Images) -> Tensor:
-        def log_odds(chunk: Images) -> Tensor:
-            evidence = self._evidence(upload(self._as_block(chunk).inputs, self._device))
-            return (self._log_alpha or 0) - evidence.logsumexp(1)
-
-        return self._in_chunks(log_odds, images)
+    def _score(self, views: Views) -> Scores:
+        inputs = views.inputs.to(self._device)
+        evidence = self._evidence(inputs)
+        by_expert = self._class_logits(inputs, len(self._experts) - 1).softmax(2)
+        mixed = (evidence.softmax(1)[:, :, None] * by_expert).sum(1)
+        return Scores(mixed, (self._log_alpha or 0) - evidence.logsumexp(1))
 
     # Saving
 
@@ -278,6 +276,6 @@ class CnDpm(OnBackbone[CnDpmSettings]):
         self._make_room(self._counts.shape[1], state["optimiser"])
         for expert, saved in zip(self._experts, state["experts"], strict=True):
             restore_module(expert, saved)
-        self._short_term = Block(**state["short_term"])
+        self._short_term = Block.from_state(state["short_term"])
         self._centre, self._spread = upload(state["centre"], self._device), state["spread"]
         self._log_alpha = state["log_alpha"]

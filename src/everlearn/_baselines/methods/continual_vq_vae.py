@@ -20,6 +20,7 @@ from everlearn._baselines.variational.objectives import (
 )
 from everlearn._core.seeds import generator
 from everlearn._data.decode import ImageSpec
+from everlearn._learner.journal import synchronised
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy
 
@@ -80,9 +81,10 @@ class ContinualVqVae(Variational[ContinualVqVaeSettings]):
     _model: QuantisedModel
 
     @property
+    @synchronised
     def perplexity_(self) -> float:
         """The number of prototypes in use: the exponential of the entropy of their recent wins."""
-        self._fitted_shape()
+        self._check_fitted()
         return self._model.codebook.perplexity()
 
     def end_task(self) -> Self:

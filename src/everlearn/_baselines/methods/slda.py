@@ -1,6 +1,6 @@
 """Streaming LDA (Hayes and Kanan, 2020): class means and one covariance, on fixed features."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,22 +9,32 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from everlearn._baselines.supervised.frozen import BackboneSettings, OnBackbone
-from everlearn._core.block import Block, Images, Inputs, State
+from everlearn._baselines.supervised.answers import ScoringClassifier
+from everlearn._core.block import Block, Inputs, State
 from everlearn._core.seeds import generator
 from everlearn._data.decode import ImageSpec
 from everlearn._frontend.backbone import BUILT_IN
+from everlearn._frontend.base import Views
+from everlearn._frontend.choice import FrontEndSettings
+from everlearn._learner.predictor import Scores
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import thumbnails
 from everlearn._nn.state import module_state, restore_module
 
 
-class SldaSettings(BackboneSettings):
+class SldaSettings(FrontEndSettings):
+    PREVIEWS = False
     PAPER = {"shrinkage": 1e-4}  # noqa: RUF012
 
     batch_size: int = Field(default=64, ge=1, le=65_536)
     random_features: int = Field(default=2048, ge=0, le=16_384)
     shrinkage: float = Field(default=0.03, ge=1e-4, le=1)
+
+    def without_effect(self) -> dict[str, str]:
+        idle = {"learning_rate": "slda keeps exact means, and takes no steps"}
+        if self.front_end != "pixels":
+            idle["random_features"] = "the backbone gives the features"
+        return super().without_effect() | idle
 
     @field_validator("backbone")
     @classmethod
@@ -91,7 +101,7 @@ class Moments(nn.Module):
         return Discriminant(weight, -0.5 * (means.T * weight).sum(0), whitening)
 
 
-class Slda(OnBackbone[SldaSettings]):
+class Slda(ScoringClassifier[SldaSettings]):
     """Without a pretrained backbone, the features are a fixed, random ReLU layer on the pixels."""
 
     _METHOD = "slda"
@@ -100,10 +110,10 @@ class Slda(OnBackbone[SldaSettings]):
     def _build(self, shape: ImageSpec) -> None:
         self._projection: Tensor | None = None
         width, wanted = (
-            self._features(self._waiting.inputs).shape[1],
+            self._features(self._front_end.encode([]).inputs).shape[1],
             self._settings.random_features,
         )
-        if wanted and not self._backbone:
+        if wanted and not self._front_end.width:
             drawn = generator(self._settings.seed, "features").normal(
                 0, width**-0.5, (width, wanted)
             )
@@ -113,7 +123,7 @@ class Slda(OnBackbone[SldaSettings]):
 
     def _features(self, inputs: Inputs) -> Tensor:
         rows = upload(inputs, self._device)
-        if self._backbone:
+        if self._front_end.width:
             return rows
         pixels = thumbnails(rows).flatten(1) / 255 - 0.5
         return pixels if self._projection is None else (pixels @ self._projection).relu_()
@@ -122,21 +132,12 @@ class Slda(OnBackbone[SldaSettings]):
         self._moments.make_room(int(batch.targets.max()) + 1)
         self._moments.add(self._features(batch.inputs), upload(batch.targets, self._device))
         self._solved = None
-        return torch.zeros_like(self._worst_loss)
+        return torch.zeros_like(self._guard.worst_loss)
 
-    def _ask(self, question: Callable[[Discriminant, Tensor], Tensor], images: Images) -> Tensor:
+    def _score(self, views: Views) -> Scores:
         solved = self._solved = self._solved or self._moments.discriminant(self._settings.shrinkage)
-
-        def answer(chunk: Images) -> Tensor:
-            return question(solved, self._features(self._as_block(chunk).inputs).cpu().double())
-
-        return self._in_chunks(answer, images).float()
-
-    def _probabilities(self, images: Images) -> Tensor:
-        return self._ask(Discriminant.probabilities, images)
-
-    def _novelty(self, images: Images) -> Tensor:
-        return self._ask(Discriminant.distances, images)
+        rows = self._features(views.inputs.numpy()).cpu().double()
+        return Scores(solved.probabilities(rows), solved.distances(rows))
 
     def _networks(self) -> Iterable[nn.Module]:
         return [self._moments]

@@ -19,7 +19,7 @@ from everlearn._baselines.variational.objectives import (
 )
 from everlearn._core.block import Block, State
 from everlearn._data.decode import ImageSpec
-from everlearn._learner.base import FULL_BLOCK
+from everlearn._learner.batcher import FULL_BLOCK
 from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._nn.devices import upload
 from everlearn._nn.distributions import Gaussian, cross_entropy, entropy
@@ -108,12 +108,12 @@ class Vase(Variational[VaseSettings]):
     def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
         self._levels = [MovingMoments(_HORIZON) for _ in range(self._settings.max_contexts)]
-        self._previous = self._waiting.images
+        self._previous = self._batcher.waiting.images
 
     # Environments
 
     def _process_block(self, block: Block) -> None:
-        if len(block) == self._block_size:  # a remnant is too small to judge
+        if len(block) == self._batcher.block_size:  # a remnant is too small to judge
             if len(self._previous):
                 self._review(block)
             self._previous = block.images[-FULL_BLOCK:].copy()

@@ -10,11 +10,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from everlearn._baselines.supervised.answers import LogitClassifier
 from everlearn._baselines.supervised.training import NetworkSettings, build_optimiser
 from everlearn._core.block import Block, Images, State
 from everlearn._core.seeds import derive_seed
 from everlearn._data.decode import ImageSpec
-from everlearn._learner.classifier import LogitClassifier
 from everlearn._memory.reservoir import Reservoir
 from everlearn._nn.architectures import architecture
 from everlearn._nn.averaging import averaged_values, move_average

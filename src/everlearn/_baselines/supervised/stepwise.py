@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from everlearn._baselines.supervised.answers import LogitClassifier
 from everlearn._baselines.supervised.exemplars import herd, refill
 from everlearn._baselines.supervised.heads import Head
 from everlearn._baselines.supervised.losses import distillation
@@ -21,10 +22,9 @@ from everlearn._core.block import Block, Images, Indices, State, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed, generator
 from everlearn._data.decode import ImageSpec
-from everlearn._learner.classifier import LogitClassifier
 from everlearn._nn.architectures import Architecture, architecture
 from everlearn._nn.convnet import set_age
-from everlearn._nn.devices import upload
+from everlearn._nn.devices import full_precision, upload
 from everlearn._nn.pixels import augment, to_unit
 
 Prediction = Literal["head", "nearest-mean"]
@@ -90,10 +90,13 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
 
     def end_task(self) -> Self:
         """Train on the images given since the last boundary. The next image begins a new task."""
-        if self._shape is not None:
-            self.flush()
-            self._task_ended, self._teacher = True, None
+        if self.n_seen_:
+            self._change(self._close_task)
         return self
+
+    def _close_task(self) -> None:
+        self._flush()
+        self._task_ended, self._teacher = True, None
 
     # What a method supplies
 
@@ -123,7 +126,7 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
                 self._pace = self._settings.pace(step, steps)
                 self._epoch_done = place / (len(batches) - 1) if len(batches) > 1 else 1.0
                 self._learn([batch])
-            self._raise_if_diverged()
+            self._guard.check(self._n_seen)
             self._after_epoch(lesson)
 
     def _epoch(self, lesson: Block, rng: np.random.Generator) -> Block:
@@ -146,7 +149,7 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
         self._network = self._new_network(self._plan, derive_seed(settings.seed, "network"))
         self._optimiser = build_optimiser(settings, self._network, {})
         self._teacher = None
-        self._memory = self._waiting[:0]
+        self._memory = self._batcher.waiting[:0]
         self._means: Tensor | None = None
         self._gathered: list[Block] = []
         self._n_gathered = self._task = self._n_old = self._n_taught = 0
@@ -249,7 +252,7 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
     def _logits(self, images: Images) -> Tensor:
         if self._means is None:
             return self._head_logits(images)
-        with self._no_autocast():
+        with full_precision():
             return (
                 _NEAREST_MEAN_SCALE * functional.normalize(self._features(images)) @ self._means.T
             )
@@ -276,7 +279,7 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
             self._teacher.restore(state["teacher"])
             self._teacher.eval().requires_grad_(False)
         self._network.restore(state["network"])
-        self._memory, gathered = Block(**state["memory"]), Block(**state["gathered"])
+        self._memory, gathered = (Block.from_state(state[name]) for name in ("memory", "gathered"))
         self._means = None if state["means"] is None else torch.tensor(state["means"], device="cpu")
         self._gathered, self._n_gathered = [gathered] if len(gathered) else [], len(gathered)
         self._task, self._n_old, self._n_taught = state["counts"]

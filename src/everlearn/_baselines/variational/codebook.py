@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from everlearn._nn.devices import upload
+from everlearn._nn.subnormals import flush_tiny
 
 _RATE = 0.05
 _DEAD, _REVIVED = 0.02, 0.1  # times the mean usage
@@ -44,6 +45,7 @@ class Codebook(nn.Module):
         seeds = slots[upload(rng.integers(len(slots), size=size), slots.device)]
         self.prototypes = torch.where(dead[:, None], seeds, moved)
         self.usage = torch.where(dead, _REVIVED * typical, self.usage)
+        flush_tiny([self.prototypes])
 
     def perplexity(self) -> float:
         shares = functional.normalize(self.usage, p=1, dim=0)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Self
 
 import numpy as np
 import torch
@@ -54,13 +53,6 @@ class Variational(Encoder[EncoderSettingsT]):
     def _age(self) -> int:
         """Steps since the last change of context."""
         return self._steps - self._context_step
-
-    def _end_task(self) -> Self:
-        """Only the methods that need boundaries make this public."""
-        if self._shape is not None:
-            self.flush()
-            self._task_ended = True
-        return self
 
     def _process_block(self, block: Block) -> None:
         if self._task_ended:

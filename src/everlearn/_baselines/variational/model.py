@@ -11,6 +11,7 @@ from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import EncoderSettings, build_networks
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.distributions import Gaussian
+from everlearn._nn.subnormals import flush_tiny
 
 _POWER_RATE = 0.1
 _LEAST_SIGNAL_TO_NOISE = 0.01  # an idle dimension's noise is 1, so this is the usual rule
@@ -53,6 +54,7 @@ class VaeNetwork(nn.Module):
         """Take note of the codes of a batch of real images."""
         squares = torch.stack([posterior.mean, posterior.deviation]).square()
         self.power[context].lerp_(squares.mean(1), _POWER_RATE)
+        flush_tiny([self.power])
 
     def posterior(self, pixels: Tensor) -> Gaussian:
         return Gaussian(*self.networks.encode(pixels))

@@ -59,7 +59,9 @@ class Backlog:
 
     def restore(self, state: State) -> None:
         self.cleared, self.doubtful, self.unexamined = (
-            [Block(**saved) for saved in state.get(name, ())]  # formats 1 to 3 have only "held"
+            [
+                Block.from_state(saved) for saved in state.get(name, ())
+            ]  # formats 1 to 3 have only "held"
             for name in ("cleared", "held", "unexamined")
         )
 

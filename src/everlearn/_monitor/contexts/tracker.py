@@ -302,7 +302,7 @@ class ContextTracker:
         self.current, self._evidence = state["current"], state["evidence"]
         self._backlog.restore(state)
         self._novelties, self._examined = list(state["novelties"]), state["examined"]
-        self._last_normal = Block(**state["last_normal"]) if state["last_normal"] else None
+        self._last_normal = Block.from_state(state["last_normal"]) if state["last_normal"] else None
         self.timeline.restore(state["timeline"])
         self.census.restore(state["census"])
 

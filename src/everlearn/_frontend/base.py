@@ -1,0 +1,117 @@
+"""The one way from what a caller passes to what a learner reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from everlearn._core.block import Block, Images, State, digests, join
+from everlearn._data.decode import ImageSpec
+from everlearn._data.images import ImagesLike, as_pictures, sources_of, to_working_size
+from everlearn._data.limits import check_unpacked_size
+from everlearn._nn.devices import upload
+
+_BYTES_AT_ONCE = 32 * 2**20
+
+
+class Views(NamedTuple):
+    """A block's `images`, `inputs` and `rows` as tensors, which an export can trace."""
+
+    images: Tensor
+    inputs: Tensor
+    rows: Tensor | None
+
+    @classmethod
+    def of(cls, block: Block) -> Self:
+        cpu = torch.device("cpu")
+        rows = None if block.rows is None else upload(block.rows, cpu)
+        return cls(upload(block.images, cpu), upload(block.inputs, cpu), rows)
+
+
+class FrontEnd(ABC):
+    """Never changes once it is made, so threads and snapshots can share it.
+
+    Attributes:
+        spec: The size that pictures are decoded to; None if it takes no pictures.
+        width: Of `Block.features`; 0 if networks read pixels.
+    """
+
+    spec: ImageSpec | None
+    width: int = 0
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @property
+    def row_width(self) -> int:
+        """Of `Block.rows`; 0 if there are none."""
+        return self.width
+
+    def encode(self, images: ImagesLike) -> Block:
+        return self.complete(self.read(images))
+
+    @abstractmethod
+    def read(self, images: ImagesLike, sources: Sequence[str] | None = None) -> Block:
+        """All the work that can fail or is slow. A block that it has made passes through."""
+
+    @abstractmethod
+    def nothing(self) -> Block:
+        """What `read` makes of no images."""
+
+    def complete(self, block: Block) -> Block:
+        """Add the features that are too large to hold for a whole call, and quick to make."""
+        return block
+
+    def record(self) -> State:
+        """Its fields in the header of a model file."""
+        return {}
+
+    def state(self) -> State:
+        """Its tensors in a model file."""
+        return {}
+
+    @abstractmethod
+    def trace(self, batch: Tensor) -> Views:
+        """`encode` in tensor operations alone, from a batch at the working size."""
+
+    def modules(self) -> list[nn.Module]:
+        """Those that `trace` runs."""
+        return []
+
+
+class PixelFrontEnd(FrontEnd):
+    """Pictures at the working size. Front ends that go on to features build on it."""
+
+    spec: ImageSpec
+
+    def __init__(self, spec: ImageSpec) -> None:
+        self.spec = spec
+
+    def read(self, images: ImagesLike, sources: Sequence[str] | None = None) -> Block:
+        if isinstance(images, Block):
+            return images
+        pictures = as_pictures(images)
+        each = int(np.prod(self.nothing().images.shape[1:])) + 4 * self.width
+        check_unpacked_size(f"a batch of {len(pictures):,} images", len(pictures) * each)
+        block = join(self._in_parts(pictures)) if len(pictures) else self.nothing()
+        names = [name or "" for name in sources or sources_of(pictures)]
+        return replace(block, sources=np.array(names, object))
+
+    def nothing(self) -> Block:
+        return self._block(np.empty((0, *self.spec.shape), np.uint8))
+
+    def trace(self, batch: Tensor) -> Views:
+        return Views(batch, batch, None)
+
+    def _in_parts(self, pictures: ImagesLike) -> Iterator[Block]:
+        """Features are far smaller than the pixels behind them, which need not all be held."""
+        size = max(1, _BYTES_AT_ONCE // self.spec.image_bytes)
+        for start in range(0, len(pictures), size):
+            yield self._block(to_working_size(pictures[start : start + size], self.spec))
+
+    def _block(self, pixels: Images) -> Block:
+        return Block(pixels, np.zeros(len(pixels), np.int64), ids=digests(pixels))

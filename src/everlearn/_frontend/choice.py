@@ -1,0 +1,123 @@
+"""Which front end `backbone=` means, for a new model and for a saved one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from everlearn._core.block import State
+from everlearn._core.seeds import derive_seed
+from everlearn._core.settings import Settings
+from everlearn._data.decode import ImageSpec
+from everlearn._data.images import ImagesLike, as_pictures, working_shape
+from everlearn._frontend.backbone import BUILT_IN, Backbone, reopen_backbone, settle_backbone
+from everlearn._frontend.base import FrontEnd, PixelFrontEnd
+from everlearn._frontend.filters import Filters
+from everlearn._frontend.patch_front_end import FilterBank, PatchFrontEnd
+from everlearn._frontend.patches import PatchDictionary
+from everlearn._frontend.pretrained import PretrainedFrontEnd
+from everlearn._frontend.vectors import VectorFrontEnd, as_vectors
+from everlearn._nn.devices import full_precision
+
+Kind = Literal["pixels", "patches", "pretrained", "vectors"]
+_FEWEST_ATOMS, _USUAL_ATOMS, _MOST_ATOMS = 8, 128, 256
+_PIXELS_PER_ATOM = 8
+
+
+class FrontEndSettings(Settings):
+    """Of whatever can read features in place of pixels."""
+
+    PREVIEWS: ClassVar[bool] = True
+    """Whether a pretrained front end keeps thumbnails to show."""
+
+    backbone: str | None = None
+    sharp_enlarging: bool = False
+
+    @property
+    def front_end(self) -> Kind:
+        if self.backbone is None or self.backbone in BUILT_IN:
+            return "pixels"
+        if self.backbone == "patches":
+            return "patches"
+        return "vectors" if self.backbone == "vectors" else "pretrained"
+
+    @property
+    def pretrained(self) -> bool:
+        return self.front_end == "pretrained"
+
+    def patch_atoms(self, side: int) -> int:
+        return atoms_for(side) if self.front_end == "patches" else 0
+
+    def without_effect(self) -> dict[str, str]:
+        sizes = ("image_size", "channels", "sharp_enlarging") * (self.front_end == "vectors")
+        return {**super().without_effect(), **dict.fromkeys(sizes, "vectors are not resized")}
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        named = given.get("backbone") in ("patches", "vectors")
+        return super().resolve(given if named else settle_backbone(given))
+
+
+def atoms_for(side: int, scale: float = 1) -> int:
+    """Fewer for small images, which have less to describe."""
+    usual = min(max(side**2 // _PIXELS_PER_ATOM, 2 * _FEWEST_ATOMS), _USUAL_ATOMS)
+    return min(max(round(scale * usual), _FEWEST_ATOMS), _MOST_ATOMS)
+
+
+def checked(settings: Settings, images: ImagesLike) -> Any:
+    """`images` in a form that has a length, whatever the front end turns out to be."""
+    return as_vectors(images) if _kind(settings) == "vectors" else as_pictures(images)
+
+
+def new_front_end(settings: Settings, first: ImagesLike, device: torch.device) -> FrontEnd:
+    """`first` are images, or an `ImageSpec`, that decide what the settings leave open."""
+    if _kind(settings) == "vectors":
+        return VectorFrontEnd(as_vectors(first).shape[1])
+    if not isinstance(first, ImageSpec):
+        first = working_shape(as_pictures(first), settings.image_size, settings.channels)
+    spec = _with_filter(settings, first)
+    if isinstance(settings, FrontEndSettings) and settings.pretrained:
+        name = str(settings.backbone)
+        return PretrainedFrontEnd(
+            name, spec, Backbone(name, spec, device), previews=settings.PREVIEWS
+        )
+    atoms, blank = settings.patch_atoms(spec.side), np.zeros((1, *spec.shape), np.uint8)
+    seed = derive_seed(settings.seed, "patches")
+    with torch.inference_mode(False), full_precision():
+        bank = PatchDictionary.learn(blank, atoms, seed) if atoms else None
+    return _without_download(settings, spec, bank)
+
+
+def saved_front_end(
+    settings: Settings, header: State, state: State, device: torch.device
+) -> FrontEnd:
+    """From a header with `image_shape` and the front end's `record`, and from its `state`."""
+    if _kind(settings) == "vectors":
+        return VectorFrontEnd(header["vector_width"])
+    spec = _with_filter(settings, ImageSpec(*header["image_shape"][1:]))
+    if isinstance(settings, FrontEndSettings) and settings.pretrained:
+        record = header["backbone"]
+        return PretrainedFrontEnd(
+            record["name"], spec, reopen_backbone(record, spec, device), previews=settings.PREVIEWS
+        )
+    if "kernels" in state:
+        return _without_download(settings, spec, Filters(state))
+    return _without_download(settings, spec, PatchDictionary.from_state(state) if state else None)
+
+
+def _without_download(settings: Settings, spec: ImageSpec, bank: FilterBank | None) -> FrontEnd:
+    if bank is None:
+        return PixelFrontEnd(spec)
+    return PatchFrontEnd(spec, bank, beside_pixels=_kind(settings) == "pixels")
+
+
+def _kind(settings: Settings) -> Kind:
+    return settings.front_end if isinstance(settings, FrontEndSettings) else "pixels"
+
+
+def _with_filter(settings: Settings, spec: ImageSpec) -> ImageSpec:
+    sharp = isinstance(settings, FrontEndSettings) and settings.sharp_enlarging
+    return replace(spec, enlarging=Image.Resampling.LANCZOS) if sharp else spec

@@ -1,0 +1,91 @@
+"""What Everlearn's outer layers may do with a model beyond its public interface."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from everlearn._core.block import State
+from everlearn._core.errors import InputError
+from everlearn._core.settings import Settings
+from everlearn._data.images import ImagesLike
+from everlearn._data.labels import LabelsLike
+from everlearn._frontend.base import FrontEnd
+from everlearn._frontend.choice import new_front_end
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
+from everlearn._learner.graph import Graph
+from everlearn._nn.process_group import ProcessGroup
+
+LearnerT = TypeVar("LearnerT", bound=Learner[Any])
+
+
+def settings_class(method: type[Learner[Any]]) -> type[Settings]:
+    found: type[Settings] = method._SETTINGS
+    return found
+
+
+def reopened(method: type[LearnerT], header: State, state: State, device: str) -> LearnerT:
+    """The model that a file holds."""
+    settings = {**header["settings"], "device": device}
+    if shape := header["image_shape"]:  # held to the settings' bounds before memory is taken
+        method._SETTINGS.resolve({**settings, "image_size": shape[1], "channels": shape[2]})
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of idle settings
+        model = method(**settings)
+    model._open(header, state)
+    return model
+
+
+def front_end_of(model: Learner[Any], first: ImagesLike = None) -> FrontEnd:
+    """The model's own; any method that takes images also takes the blocks that it reads.
+
+    A new model makes one now, sized for `first`: some images, or an `ImageSpec`.
+    """
+    with model._journal.stream_lock if first is not None else model._journal.lock:
+        if first is None:
+            model._check_fitted()
+        elif not model._has_front_end:
+            model._front_end = new_front_end(model._settings, first, model._device)
+            model._has_front_end = True
+        return model._front_end
+
+
+def notes_of(model: Learner[Any]) -> State:
+    """A tree that is saved and loaded with the model, as `unfinished`. Change it in place."""
+    return model._notes
+
+
+def device_of(model: Learner[Any]) -> torch.device:
+    return model._device
+
+
+def networks_of(model: Learner[Any]) -> Iterable[nn.Module]:
+    return model._networks()
+
+
+def graph_of(model: Learner[Any]) -> Graph:
+    return model._graph()
+
+
+def record_score(model: Classifier[Any], images: ImagesLike, labels: LabelsLike) -> float | None:
+    """Note the present accuracy by class, for the report. Returns that over all images."""
+    return model._record_score(images, labels)
+
+
+def attach_process_group(model: Learner[Any], ranks: ProcessGroup) -> None:
+    """Have `model` divide its work among the ranks, or say why it cannot."""
+    if ranks.size == 1:
+        return
+    if not model._DIVIDES_WORK:
+        raise InputError(
+            f"{model.method} trains in one process only; start it without torchrun, "
+            "or choose varigrow or cudos"
+        )
+    if str(model._device) not in ("cpu", "cuda"):
+        raise InputError(
+            f"several ranks cannot share the device {model._device}; "
+            "give --device cpu, or --device cuda for a GPU each"
+        )
+    model._ranks = ranks

@@ -1,0 +1,106 @@
+"""A classifier's answers. The library, the commands, the export and the server all ask here."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from everlearn._core.block import Block
+from everlearn._data.images import ImagesLike
+from everlearn._frontend.base import FrontEnd, Views
+from everlearn._learner.graph import Traceable
+from everlearn._learner.label_map import LabelMap
+from everlearn._nn.devices import full_precision
+from everlearn._nn.pixels import images_per_query
+
+
+class Scores(NamedTuple):
+    probabilities: Tensor
+    """By class id. Columns for the latest classes may be missing."""
+    novelty: Tensor
+
+
+Scorer = Callable[[Views], Scores]
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """One row for each image.
+
+    Attributes:
+        labels: The most probable label.
+        confidence: Its probability.
+        probabilities: (N, classes), with columns in the order of `classes_`.
+        novelty: Higher is less familiar.
+    """
+
+    labels: NDArray[Any]
+    confidence: NDArray[np.float32]
+    probabilities: NDArray[np.float32]
+    novelty: NDArray[np.float32]
+
+
+class Predictor:
+    """A classifier as it stood at one moment. It never changes, and any thread may ask it."""
+
+    def __init__(self, front_end: FrontEnd, labels: LabelMap, scorer: Scorer) -> None:
+        self._front_end, self._scorer = front_end, scorer
+        self._classes = np.array(labels.classes())
+        columns = labels.columns()
+        self._ids = torch.from_numpy(labels.ids(labels.classes()))
+        merged = np.setdiff1d(np.flatnonzero(columns >= 0), self._ids.numpy())
+        self._merged = [(int(id_), int(columns[id_])) for id_ in merged]
+        self._n_ids = len(labels)
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, sorted."""
+        return self._classes.copy()
+
+    def answer(self, images: ImagesLike) -> Answers:
+        """Labels, probabilities and novelty, in one pass."""
+        probabilities, novelty = map(np.concatenate, zip(*self._each_part(images), strict=True))
+        labels = self._classes[probabilities.argmax(1)]
+        return Answers(labels, probabilities.max(1), probabilities, novelty)
+
+    __call__ = answer
+
+    def predict(self, images: ImagesLike) -> NDArray[Any]:
+        """The most probable label of each image."""
+        return self.answer(images).labels
+
+    def predict_proba(self, images: ImagesLike) -> NDArray[np.float32]:
+        """(N, classes) probabilities, with columns in the order of `classes_`."""
+        return self.answer(images).probabilities
+
+    def novelty(self, images: ImagesLike) -> NDArray[np.float32]:
+        """One number for each image; higher is less familiar."""
+        return self.answer(images).novelty
+
+    def _each_part(self, images: ImagesLike) -> Iterable[tuple[NDArray[Any], NDArray[Any]]]:
+        block: Block = self._front_end.read(images)
+        yield np.zeros((0, len(self._classes)), np.float32), np.zeros(0, np.float32)
+        for part in block.split(images_per_query(block.images.shape[1])):
+            with torch.no_grad(), full_precision():
+                probabilities, novelty = self._scores(Views.of(self._front_end.complete(part)))
+            yield probabilities.numpy(), novelty.numpy()
+
+    def _scores(self, views: Views) -> tuple[Tensor, Tensor]:
+        by_id, novelty = (scores.cpu().float() for scores in self._scorer(views))
+        by_id = functional.pad(by_id, (0, self._n_ids - by_id.shape[1]))
+        probabilities = by_id.index_select(1, self._ids)
+        for id_, column in self._merged:
+            probabilities[:, column] += by_id[:, id_]
+        return probabilities, novelty
+
+
+def traceable(predictor: Predictor) -> Traceable:
+    """To probabilities and novelty, by the very code that answers in the library."""
+    front_end, scorer, scores = predictor._front_end, predictor._scorer, predictor._scores
+    own = [scorer] if isinstance(scorer, nn.Module) else []
+    return Traceable(lambda batch: scores(front_end.trace(batch)), [*front_end.modules(), *own])
