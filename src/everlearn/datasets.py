@@ -20,7 +20,8 @@ def load(
     """Read anything that the command line takes as DATA.
 
     Args:
-        source: A folder of class folders, a flat folder, a CSV manifest, an `.npz`, or a name:
+        source: A folder of class folders, a flat folder, a folder with `metadata.csv` or
+            `metadata.jsonl`, a zip or tar archive of one, a CSV manifest, an `.npz`, or a name:
             `mnist`, `fashion-mnist`, `cifar10`, `cifar100`, `digits` or `rooms`.
         split: The part to read, where the source has both.
         data_dir: Where to look first for a named set, before `EVERLEARN_DATA` and the cache.

@@ -10,6 +10,7 @@ import numpy as np
 from everlearn._bench.recipe import Phase, Stream
 from everlearn._data.dataset import Dataset
 from everlearn._data.images import at_size
+from everlearn._data.pictures import file_size
 from everlearn._streams.classes import class_order, class_phases, load_classes
 from everlearn._streams.phases import PhaseData, load_phase
 from everlearn._streams.schedule import Schedule, schedule
@@ -112,7 +113,7 @@ def _fingerprint(phases: Sequence[PhaseData]) -> str:
     digest = hashlib.sha256()
     for part in (part for phase in phases for part in (phase.train, phase.exam)):
         if isinstance(part.images, list):  # reading them all would take as long as a run
-            listing = [(file.name, file.stat().st_size) for file in part.images]
+            listing = [(Path(str(file)).name, file_size(file)) for file in part.images]
             digest.update(ascii(listing).encode())
         else:
             digest.update(np.ascontiguousarray(part.images).data)

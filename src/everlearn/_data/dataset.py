@@ -1,7 +1,6 @@
 """What every reader returns."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ class Dataset:
     """Images, with whatever is known about them.
 
     Attributes:
-        images: A uint8 array (N, H, W, C), or a list of files. `partial_fit` takes either.
+        images: A uint8 array (N, H, W, C), or a list of files: paths, or members of an archive or
+            frames of a video, which `str` names. `partial_fit` takes any of them.
         labels: One integer or string for each image, or None.
         factors: The level of each true factor, (N, F), or None.
         factor_names: One name for each column of `factors`.
@@ -25,7 +25,7 @@ class Dataset:
         notes: Sentences on what the reader left out, and on a layout that can be read two ways.
     """
 
-    images: Images | list[Path]
+    images: Images | list[Any]
     labels: NDArray[Any] | None = None
     factors: NDArray[np.int64] | None = None
     factor_names: tuple[str, ...] = ()

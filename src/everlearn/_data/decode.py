@@ -15,7 +15,7 @@ from everlearn._core.errors import ImageFileError, InputError, reason
 from everlearn._data import tiff
 from everlearn._data.limits import MAX_IMAGE_PIXELS, check_pixels
 from everlearn._data.metadata import strip_metadata, upright
-from everlearn._data.pictures import Picture, open_file
+from everlearn._data.pictures import Picture, open_file, source_of
 
 T = TypeVar("T")
 
@@ -58,8 +58,7 @@ def decode(picture: Picture, shape: ImageSpec) -> NDArray[np.uint8]:
     def squeeze(image: Image.Image) -> NDArray[np.uint8]:
         if image is not picture:  # a caller's own image must stay as it is
             image.draft(None, (4 * shape.side, 4 * shape.side))  # JPEG decodes at reduced size
-        tiff.check_readable(image)
-        flat = _over_white(_to_8_bit(upright(image), tiff.declared_range(image)))
+        flat = _over_white(_as_it_looks(image))
         if flat.mode == "LAB":  # which Pillow cannot turn grey in one step
             flat = flat.convert("RGB")
         flat = flat.convert("L" if shape.channels == 1 else "RGB")
@@ -67,6 +66,19 @@ def decode(picture: Picture, shape: ImageSpec) -> NDArray[np.uint8]:
         return np.asarray(flat.resize((shape.side, shape.side), method)).reshape(shape.shape)
 
     return _read(picture, squeeze)
+
+
+def detached(image: Image.Image) -> Image.Image:
+    """A copy that decodes alike, whatever the caller goes on to do with `image` or its file."""
+    copy = _read(image, _as_it_looks).copy()
+    copy.info = {key: copy.info[key] for key in ("transparency",) if key in copy.info}
+    copy.filename = source_of(image)  # type: ignore[attr-defined]
+    return copy
+
+
+def _as_it_looks(image: Image.Image) -> Image.Image:
+    tiff.check_readable(image)
+    return _to_8_bit(upright(image), tiff.declared_range(image))
 
 
 def _to_8_bit(image: Image.Image, declared: tuple[int, int] | None) -> Image.Image:

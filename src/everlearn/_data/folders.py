@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from everlearn._core.errors import FileError, reason
 from everlearn._data.decode import HEIF_SUFFIXES
+from everlearn._data.limits import read_whole
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -42,21 +43,33 @@ class Listing(NamedTuple):
         return [] if files[0].parent == folder else [*dict.fromkeys(f.parts[depth] for f in files)]
 
 
+class Disk:
+    """The file system, as a tree that a layout can be read from."""
+
+    def scan(self, root: Path) -> Listing:
+        return scan(root)
+
+    def read(self, file: Path) -> bytes:
+        return read_whole(file)
+
+
 def scan(root: Path) -> Listing:
-    others: list[Path] = []
     files, folders = _entries(root)
-    found = {folder: only_images(_files_below(folder, root), others) for folder in folders}
-    groups = {folder: images for folder, images in found.items() if images}
-    empty = [folder for folder in folders if folder not in groups]
-    return Listing(root, only_images(files, others), groups, empty, others)
+    return listing_of(root, files, {folder: _files_below(folder, root) for folder in folders})
 
 
-def only_images(files: Iterable[Path], others: list[Path]) -> list[Path]:
-    """The rest are added to `others`."""
-    images: list[Path] = []
-    for file in files:
-        (images if file.name.lower().endswith(IMAGE_SUFFIXES) else others).append(file)
-    return images
+def listing_of(root: Path, loose: list[Path], below: Mapping[Path, Iterable[Path]]) -> Listing:
+    others: list[Path] = []
+
+    def images_among(files: Iterable[Path]) -> list[Path]:
+        images: list[Path] = []
+        for file in files:
+            (images if file.name.lower().endswith(IMAGE_SUFFIXES) else others).append(file)
+        return images
+
+    groups = {folder: found for folder in below if (found := images_among(below[folder]))}
+    empty = [folder for folder in below if folder not in groups]
+    return Listing(root, images_among(loose), groups, empty, others)
 
 
 def is_junk(name: str) -> bool:

@@ -1,7 +1,7 @@
 """Whatever a caller passes as `images`, checked and brought to the working size."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from PIL import Image
 from everlearn._core.block import Images
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.decode import ImageSpec, decode, natural_shape
+from everlearn._data.items import Bytes, is_tensor, items_of
 from everlearn._data.limits import check_pixels, check_unpacked_size
 from everlearn._data.pictures import InMemory, Packed, Picture, from_file_object, source_of
 
@@ -24,26 +25,21 @@ Pictures = Images | list[Picture]
 
 SMALLEST_SIDE, LARGEST_AUTOMATIC_SIDE = 8, 32
 _FILES_PER_TASK = 32
-_Bytes = bytes | bytearray | memoryview
 _FLOAT_SLACK = 1e-4  # rounding in a caller's own scaling
 
 
 def as_pictures(images: ImagesLike) -> Pictures:
-    if isinstance(images, str | os.PathLike | Image.Image | _Bytes) or hasattr(images, "read"):
-        raise InputError(
-            "images must be a batch: put one image, path or file in a list, "
-            "and read a folder with everlearn.datasets.load"
-        )
-    if _is_tensor(images):
+    """All of them at once. The labels of pairs are dropped."""
+    if is_tensor(images):
         return _checked_array(_from_tensor(images))
-    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+    if is_array(images):
         return _checked_array(images)
-    if isinstance(images, Iterable) and not isinstance(images, Mapping):
-        return [_as_picture(item, position) for position, item in enumerate(images)]
-    raise InputError(
-        "images must be a NumPy array, a torch tensor or a list of Pillow images or paths, "
-        f"not {type(images).__name__}"
-    )
+    return [as_picture(item.image, place) for place, item in enumerate(items_of(images))]
+
+
+def is_array(images: ImagesLike) -> bool:
+    """Whether it is one array or tensor of numbers."""
+    return is_tensor(images) or (isinstance(images, np.ndarray) and images.dtype.kind not in "OU")
 
 
 def sources_of(pictures: Pictures) -> list[str]:
@@ -118,18 +114,18 @@ def _map_on_threads(function: Callable[[Picture], Any], files: Sequence[Picture]
         pool.shutdown(cancel_futures=True)
 
 
-def _as_picture(item: object, position: int) -> Picture:
+def as_picture(item: object, position: int) -> Picture:
     if isinstance(item, Image.Image):
         if 0 in item.size:
             raise InputError(f"image {position} has no pixels")
         return _as_file(item, position) or item
     if isinstance(item, str | os.PathLike | Packed):
         return item
-    if isinstance(item, _Bytes):
+    if isinstance(item, Bytes):
         return InMemory(bytes(item), None, position)
     if hasattr(item, "read"):
         return from_file_object(item, position)
-    if isinstance(item, np.ndarray) or _is_tensor(item):
+    if isinstance(item, np.ndarray) or is_tensor(item):
         return _from_array(item, position)
     raise InputError(
         f"image {position} must be a Pillow image, a path, bytes, a binary file or an array, "
@@ -145,24 +141,20 @@ def _as_file(image: Any, position: int) -> InMemory | None:
 
 
 def _from_array(image: Any, position: int) -> Image.Image:
-    is_tensor, shape = _is_tensor(image), (*image.shape,)
+    in_torch, shape = is_tensor(image), (*image.shape,)
     if len(shape) == 2:
-        image = image[None] if is_tensor else image[..., None]
-    elif len(shape) != 3 or not 1 <= shape[0 if is_tensor else 2] <= 4:
-        kind, axes = ("a tensor", "(C, H, W)") if is_tensor else ("an array", "(H, W, C)")
+        image = image[None] if in_torch else image[..., None]
+    elif len(shape) != 3 or not 1 <= shape[0 if in_torch else 2] <= 4:
+        kind, axes = ("a tensor", "(C, H, W)") if in_torch else ("an array", "(H, W, C)")
         raise InputError(
             f"image {position} is {kind} of shape {shape}, but must be (H, W) or {axes} "
             "with 1 to 4 channels"
         )
-    return _to_pillow(_checked_array(_from_tensor(image[None]) if is_tensor else image[None])[0])
+    return _to_pillow(_checked_array(_from_tensor(image[None]) if in_torch else image[None])[0])
 
 
 def _to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-
-
-def _is_tensor(value: object) -> bool:
-    return hasattr(value, "detach") and hasattr(value, "permute")
 
 
 def _from_tensor(tensor: Any) -> NDArray[Any]:

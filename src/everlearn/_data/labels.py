@@ -16,15 +16,23 @@ _INT64 = range(-(2**63), 2**63)
 
 
 def as_labels(labels: LabelsLike, count: int) -> list[Label]:
-    values = labels.tolist() if hasattr(labels, "tolist") else labels
-    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
-        raise InputError(f"labels must be a list with one label for each image, not {labels!r:.60}")
-    checked = [_as_label(value, position) for position, value in enumerate(values)]
-    if len(checked) != count:
-        raise InputError(f"got {count} images but {len(checked)} labels")
+    checked = [_as_label(value, position) for position, value in enumerate(label_values(labels))]
+    check_count(count, len(checked))
     if len(set(map(type, checked))) > 1:
         raise InputError("labels mix integers and strings; use one kind")
     return checked
+
+
+def label_values(labels: LabelsLike) -> Iterable[Any]:
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise InputError(f"labels must be a list with one label for each image, not {labels!r:.60}")
+    return values
+
+
+def check_count(images: int, labels: int) -> None:
+    if images != labels:
+        raise InputError(f"got {images} images but {labels} labels")
 
 
 def tidy_label(text: str) -> str:

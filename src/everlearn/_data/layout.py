@@ -1,15 +1,17 @@
 """From the way that images lie in folders to a data set, with notes on what was left out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from everlearn._core.errors import InputError
 from everlearn._core.wording import counted, listed
 from everlearn._data.dataset import Dataset
-from everlearn._data.folders import Listing
+from everlearn._data.folders import Listing, natural_key
+from everlearn._data.label_table import LabelTable, read_label_table, tables_in
 from everlearn._data.labels import tidy_label
 from everlearn._data.split_folders import (
     Splits,
@@ -24,25 +26,47 @@ from everlearn._data.split_folders import (
 _CONTAINERS = ("images", "image", "imgs", "img", "data", "unknown", "unlabeled", "unlabelled")
 
 
-def read_layout(
-    root: Path, scan: Callable[[Path], Listing], split: str, *, labelled: bool = True
-) -> Dataset:
+class Tree(Protocol):
+    """Folders on disk, or in an archive."""
+
+    def scan(self, root: Path) -> Listing: ...
+
+    def read(self, file: Path) -> bytes: ...
+
+
+def read_layout(root: Path, tree: Tree, split: str, *, labelled: bool, missing_ok: bool) -> Dataset:
     """Subfolders are classes or splits. Without `labelled`, any layout of images will do."""
-    return _Reader(scan, split, labelled).read(root)
+    return _Reader(tree, split, labelled, missing_ok).read(root)
 
 
 @dataclass(frozen=True)
 class _Reader:
-    scan: Callable[[Path], Listing]
+    tree: Tree
     split: str
     labelled: bool
+    missing_ok: bool
+    table: LabelTable | None = None
+    """That of the nearest folder above."""
 
     def read(self, root: Path, *, is_split: bool = False) -> Dataset:
-        listing = self.scan(root)
+        listing = self.tree.scan(root)
+        if self.labelled:
+            table = read_label_table(listing, self.tree.read, missing_ok=self.missing_ok)
+            return replace(self, table=table or self.table)._arrange(listing, is_split)
+        return self._arrange(listing, is_split)
+
+    @property
+    def _needs_class_folders(self) -> bool:
+        return self.labelled and self.table is None
+
+    def _arrange(self, listing: Listing, is_split: bool) -> Dataset:
+        root = listing.root
         if inner := self._wrapped(listing, is_split):
             return self.read(inner, is_split=is_split)
-        if not is_split and (splits := find_splits(listing, strict=self.labelled)):
+        if not is_split and (splits := find_splits(listing, strict=self._needs_class_folders)):
             return self._one_split(listing, splits)
+        if self.table and (dataset := _as_listed(listing, self.table)):
+            return dataset
         if not listing.loose and not listing.groups:
             raise InputError(" ".join([f"{root} holds no images.", *_left_out(listing)]))
         if listing.loose and listing.groups and self.labelled:
@@ -60,6 +84,9 @@ class _Reader:
         if listing.loose or len(listing.groups) != 1:
             return None
         (only,) = listing.groups
+        if self.labelled and tables_in(listing, only) and not named_like_splits([only]):
+            table = read_label_table(self.tree.scan(only), self.tree.read, missing_ok=True)
+            return only if table else None
         if is_split:
             is_repeat = only.name == listing.root.name or named_like_splits([only])
             return only if is_repeat or only.name.lower() in _CONTAINERS else None
@@ -67,9 +94,11 @@ class _Reader:
             return None
         if only.name == listing.root.name:
             return only
-        inner = self.scan(only)
+        inner = self.tree.scan(only)
         holds_classes = any(map(inner.subfolders, inner.groups))
-        return only if holds_classes and find_splits(inner, strict=self.labelled) else None
+        return (
+            only if holds_classes and find_splits(inner, strict=self._needs_class_folders) else None
+        )
 
     def _one_split(self, listing: Listing, splits: Splits) -> Dataset:
         root, candidates = listing.root, splits[self.split]
@@ -130,6 +159,24 @@ class _Reader:
             ordered=False,
             notes=(*notes,),
         )
+
+
+def _as_listed(listing: Listing, table: LabelTable) -> Dataset:
+    """In the order that class folders would give, so that the same model comes of it."""
+    depth, labels = len(listing.root.parts), table.labels
+    files = [file for file in labels if file.parts[:depth] == listing.root.parts]
+    files.sort(key=lambda file: [*map(natural_key, (labels[file], *file.parts[depth:]))])
+    notes = [f"Read the labels from {table.path}."]
+    if unlisted := [file for file in listing.images() if file not in labels]:
+        example = unlisted[0].relative_to(listing.root)
+        notes.append(f"Left out {counted(len(unlisted), 'image')} not in it, such as {example}.")
+    others = [file for file in listing.others if file not in labels and file != table.path]
+    return Dataset(
+        images=files,
+        labels=np.array([labels[file] for file in files]),
+        ordered=False,
+        notes=(*notes, *_left_out(listing._replace(others=others))),
+    )
 
 
 def _left_out(listing: Listing) -> Iterator[str]:

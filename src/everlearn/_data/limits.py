@@ -8,7 +8,8 @@ from everlearn._core.errors import InputError
 MAX_IMAGE_PIXELS = 80_000_000
 MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_PARSED_BYTES = 512 * 2**20
-"""For a file that is parsed as a whole: a manifest, a list of attributes, a CIFAR archive."""
+"""For a file that is parsed as a whole: a manifest, a list of attributes, a CIFAR archive,
+an image file that is not on disk by itself."""
 
 
 def check_pixels(width: int, height: int) -> None:
@@ -19,7 +20,7 @@ def check_pixels(width: int, height: int) -> None:
 def check_unpacked_size(name: object, size: int) -> None:
     if size > MAX_UNPACKED_BYTES:
         raise InputError(
-            f"{name} takes {size / 2**30:.1f} GiB in memory, past the limit of "
+            f"{name} takes {size / 2**30:.1f} GiB, past the limit of "
             f"{MAX_UNPACKED_BYTES // 2**30} GiB; split it into parts"
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +23,29 @@ _ROWS_ABOVE_HEADER = 1000
 Rows = Iterator[tuple[int, list[str]]]
 
 
+class Table(NamedTuple):
+    header: list[str]
+    rows: Rows
+
+
+class Entry(NamedTuple):
+    row: int
+    file: str
+    label: str
+
+
 def read_manifest(manifest: Path, *, labelled: bool = True, missing_ok: bool = False) -> Dataset:
     """Without `labelled`, the label column is not looked at."""
-    header, rows = _table(manifest)
-    for name in ("path", "label"):
-        if header.count(name) > 1:
-            raise InputError(f"{manifest} has more than one {name} column")
-    labelled = labelled and "label" in header
+    content = read_whole(manifest)
+    for column in ("path", "file_name"):
+        if (table := find_table(manifest, content, column)) is not None:
+            break
+    else:
+        raise InputError(f"{manifest} has no header row with a column named path")
+    labelled = labelled and "label" in table.header
     files, labels = [], []
-    for number, cells in rows:
+    for number, written, label in table_entries(manifest, table, column, labelled=labelled):
         try:
-            written, label = _fields(header, cells, labelled)
             files.append(_locate(manifest.parent, written, missing_ok))
         except InputError as error:
             raise InputError(f"{manifest}, row {number}: {error}") from None
@@ -42,21 +55,29 @@ def read_manifest(manifest: Path, *, labelled: bool = True, missing_ok: bool = F
     return Dataset(images=files, labels=np.array(labels) if labelled else None)
 
 
-def _table(manifest: Path) -> tuple[list[str], Rows]:
-    """The header, wherever it stands, and the filled rows below it."""
-    content = read_whole(manifest)
+def table_entries(manifest: Path, table: Table, column: str, *, labelled: bool) -> Iterator[Entry]:
+    for name in (column, "label"):
+        if table.header.count(name) > 1:
+            raise InputError(f"{manifest} has more than one {name} column")
+    for number, cells in table.rows:
+        try:
+            yield Entry(number, *_fields(table.header, cells, column, labelled))
+        except InputError as error:
+            raise InputError(f"{manifest}, row {number}: {error}") from None
+
+
+def find_table(manifest: Path, content: bytes, column: str) -> Table | None:
+    """The header that has `column`, wherever it stands, and the filled rows below it."""
     encoding, tables = guess_encoding(content), []
     for delimiter in _DELIMITERS:
         text = io.TextIOWrapper(io.BytesIO(content), encoding, errors="replace", newline="")
         rows = _filled_rows(manifest, text, delimiter)
         with suppress(InputError):  # a wrong delimiter can make any row unreadable
             for _, cells in islice(rows, _ROWS_ABOVE_HEADER):
-                if "path" in (header := [cell.lower() for cell in cells]):
-                    tables.append((header, rows))
+                if column in (header := [cell.lower().replace(" ", "_") for cell in cells]):
+                    tables.append(Table(header, rows))
                     break
-    if not tables:
-        raise InputError(f"{manifest} has no header row with a column named path")
-    return max(tables, key=lambda table: len(table[0]))
+    return max(tables, key=lambda table: len(table.header), default=None)
 
 
 def _filled_rows(manifest: Path, lines: Iterator[str], delimiter: str) -> Rows:
@@ -72,15 +93,15 @@ def _filled_rows(manifest: Path, lines: Iterator[str], delimiter: str) -> Rows:
         raise InputError(f"{manifest}, row {number + 1}: {error}; is a quote left open?") from None
 
 
-def _fields(header: list[str], cells: list[str], labelled: bool) -> tuple[str, str]:
+def _fields(header: list[str], cells: list[str], column: str, labelled: bool) -> tuple[str, str]:
     if any(cells[len(header) :]):
         raise InputError("more cells than the header has; quote text with commas")
     row = dict(zip(header, cells, strict=False))
-    path, label = row.get("path", ""), row.get("label", "")
+    path, label = row.get(column, ""), row.get("label", "")
     if "\n" in path + label or "\r" in path + label:
         raise InputError("a cell runs on into the next line; is a quote left open?")
     if not path:
-        raise InputError("the path is empty")
+        raise InputError(f"the {column} is empty")
     if labelled and not label:
         raise InputError("the label is empty")
     return path, tidy_label(label)

@@ -24,6 +24,9 @@ class Packed(ABC):
     def source(self) -> str | None:
         return str(self)
 
+    def size(self) -> int:
+        return len(self.read())
+
 
 @dataclass(frozen=True)
 class InMemory(Packed):
@@ -57,6 +60,10 @@ def source_of(picture: Picture) -> str | None:
     return _as_name(picture)
 
 
+def file_size(file: ImageFile) -> int:
+    return file.size() if isinstance(file, Packed) else Path(file).stat().st_size
+
+
 def open_file(file: ImageFile) -> IO[bytes]:
     return io.BytesIO(file.read()) if isinstance(file, Packed) else Path(file).open("rb")
 
@@ -66,7 +73,7 @@ def read_bytes(file: ImageFile) -> bytes:
     try:
         with open_file(file) as opened:
             return opened.read()
-    except OSError as error:
+    except Exception as error:  # an archive's codecs raise many types on damaged data
         raise ImageFileError(f"cannot read {file}: {reason(error)}") from None
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from everlearn._core.errors import EverlearnError, FileError, InputError, reason
 from everlearn._core.files import PathLike
+from everlearn._data.archives import ARCHIVE_SUFFIXES, read_archive
 from everlearn._data.dataset import Dataset
 from everlearn._data.download import Progress
-from everlearn._data.folders import IMAGE_SUFFIXES, scan
+from everlearn._data.folders import IMAGE_SUFFIXES, Disk
 from everlearn._data.layout import read_layout
 from everlearn._data.manifest import read_manifest
 from everlearn._data.named import NAMES, PUBLISHED, canonical_name, read_named
@@ -49,7 +50,9 @@ def _read_path(path: Path, split: str, labelled: bool, missing_ok: bool) -> Data
         if (dataset := published.read(path, split)) is not None:
             return dataset
     if path.is_dir():
-        return read_layout(path, scan, split, labelled=labelled)
+        return read_layout(path, Disk(), split, labelled=labelled, missing_ok=missing_ok)
+    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
+        return read_archive(path, split, labelled=labelled, missing_ok=missing_ok)
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path)
@@ -57,4 +60,6 @@ def _read_path(path: Path, split: str, labelled: bool, missing_ok: bool) -> Data
         return read_manifest(path, labelled=labelled, missing_ok=missing_ok)
     if suffix in IMAGE_SUFFIXES:
         return Dataset(images=[path])
-    raise InputError(f"{path} is not a folder, an image, a .csv manifest or an .npz archive")
+    raise InputError(
+        f"{path} is not a folder, an image, a .csv manifest, or a zip, tar or .npz archive"
+    )
