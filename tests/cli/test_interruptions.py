@@ -11,7 +11,7 @@ import pytest
 import everlearn
 from everlearn._cli import autosave as autosave
 from everlearn._cli.job import Job
-from everlearn._storage import lock
+from everlearn._workspace import lock
 from tests.helpers import bars, there_and_back, write_classes
 
 COMMAND = "learn stream.npz --epochs 2 --set width=0.25 --model"

@@ -10,7 +10,7 @@ import everlearn
 from everlearn._cli import advice
 from everlearn._cli.job import Job
 from everlearn._learner.scorecard import Scorecard
-from everlearn._storage import lock
+from everlearn._workspace import lock
 from tests.helpers import bars, content, there_and_back, write_classes
 
 LEARN = "learn stream.npz --set width=0.25 --model"
@@ -90,6 +90,6 @@ def test_the_help_names_every_method(run):
     assert ",".join(everlearn.methods()) in text
 
 
-def test_the_lock_names_both_commands_that_take_it(run):
+def test_a_model_in_use_says_by_what(run):
     with lock.exclusive(Path("m")):
-        assert "learn` or `everlearn bench" in run("learn digits --model m", expect=2).err
+        assert "another everlearn command" in run("learn digits --model m", expect=2).err

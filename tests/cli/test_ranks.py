@@ -21,7 +21,7 @@ from everlearn._cli import learn
 from everlearn._data import images as image_reading
 from everlearn._frontend.backbone import Backbone
 from everlearn._learner.base import Learner
-from everlearn._storage import lock
+from everlearn._workspace import lock
 from tests.backbones import save_backbone
 from tests.cli.launch import launch
 from tests.helpers import SIDE, SMALL, bars, chain, inverted, there_and_back, write_classes

@@ -17,7 +17,7 @@ from everlearn._bench.tables import markdown
 from everlearn._bench.trial import TrialResult
 from everlearn._core.errors import InputError
 from everlearn._core.files import atomic_write
-from everlearn._storage import lock
+from everlearn._workspace import lock
 
 _OTHER_DATA = "its data differ from those of the runs in the folder. Choose another --out"
 

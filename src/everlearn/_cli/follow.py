@@ -21,7 +21,7 @@ from everlearn._data.labels import Label
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.internals import front_end_of
-from everlearn._storage import lock
+from everlearn._workspace import lock
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _REST_PER_LOOK = 4  # a large folder is looked at less often, so that waiting stays cheap

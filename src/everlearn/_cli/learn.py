@@ -23,7 +23,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.internals import attach_process_group, front_end_of
-from everlearn._storage import lock
+from everlearn._workspace import lock
 
 
 def run_learn(
