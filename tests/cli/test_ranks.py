@@ -19,7 +19,7 @@ import everlearn
 from everlearn._cli import autosave as autosave
 from everlearn._cli import learn
 from everlearn._data import images as image_reading
-from everlearn._frontend.backbone import Backbone
+from everlearn._frontend.torch_runner import TorchRunner
 from everlearn._learner.base import Learner
 from everlearn._workspace import lock
 from tests.backbones import save_backbone
@@ -108,7 +108,7 @@ def note_encoded(rank):
             log.write("." * len(images))
         return original(backbone, images)
 
-    original, Backbone._encode_as_batch = Backbone._encode_as_batch, encode
+    original, TorchRunner.__call__ = TorchRunner.__call__, encode
 
 
 def short_of_disk(rank):

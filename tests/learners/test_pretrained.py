@@ -14,6 +14,9 @@ from everlearn._core.block import Block
 from everlearn._data.decode import ImageSpec
 from everlearn._data.images import as_pictures, to_working_size
 from everlearn._frontend import backbone
+from everlearn._frontend.encoder import BackboneEncoder
+from everlearn._frontend.hub import locate
+from everlearn._frontend.torch_runner import TorchRunner
 from everlearn._memory.reservoir import Reservoir
 from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.discriminant import fit_discriminant
@@ -37,14 +40,14 @@ def own_vit(vit, tmp_path):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """The number of different images in each batch that goes through a backbone."""
-    sizes, forward = [], backbone.BackboneEncoder.forward
+    """The number of images in each call of a backbone."""
+    sizes, run = [], TorchRunner.__call__
 
     def counted(self, images):
-        sizes.append(len(images.unique(dim=0)))
-        return forward(self, images)
+        sizes.append(len(images))
+        return run(self, images)
 
-    monkeypatch.setattr(backbone.BackboneEncoder, "forward", counted)
+    monkeypatch.setattr(TorchRunner, "__call__", counted)
     return sizes
 
 
@@ -94,7 +97,7 @@ def test_a_feature_cache_spares_a_later_model_the_backbone(vit, encoded, monkeyp
     trial = sum(encoded)
     encoded.clear()
     on_backbone(vit, image_size=24).partial_fit(*bars(100))
-    assert (trial, sum(encoded)) == (2, 102)
+    assert (trial, sum(encoded)) == (0, 100)
 
 
 def test_a_damaged_feature_cache_is_named(vit, monkeypatch, tmp_path):
@@ -123,15 +126,15 @@ def test_features_ignore_the_batch_however_kernels_round(vit, monkeypatch, by_si
         error = by_size * len(images) + by_place * torch.arange(len(images))
         return images.flatten(1) / 255 + error[:, None]
 
-    monkeypatch.setattr(backbone.BackboneEncoder, "forward", rounded)
+    monkeypatch.setattr(BackboneEncoder, "forward", rounded)
     images = bars(21)[0][..., None]
-    at_once, singly = (backbone.Backbone(str(vit), ImageSpec(12, 1), CPU) for _ in range(2))
+    at_once, singly = (backbone.Backbone(locate(str(vit)), ImageSpec(12, 1), CPU) for _ in range(2))
     expected = np.concatenate([singly.features(image[None]) for image in images])
     np.testing.assert_array_equal(at_once.features(images), expected)
 
 
 def test_the_memory_holds_features_and_thumbnails(vit):
-    model = everlearn.VariGrow(backbone=vit, device="cpu")
+    model = everlearn.VariGrow(backbone=vit, image_size=98, device="cpu")
     pictures = [Image.new("RGB", (500, 300), (200, 30, 30)), Image.new("L", (9, 9), 77)]
     model.partial_fit(pictures, ["red", "grey"]).flush()
     assert model.image_shape_ == (98, 98, 3)
@@ -209,7 +212,7 @@ def test_pixels_are_scaled_as_the_backbone_asks(own_vit):
     images = np.random.default_rng(0).integers(0, 256, (3, 16, 16, 3), np.uint8)
     pixels = (images / 255 - scaling["image_mean"]) / scaling["image_std"]
     tokens = AutoModel.from_pretrained(own_vit)(torch.tensor(pixels).float().permute(0, 3, 1, 2))[0]
-    features = backbone.Backbone(str(own_vit), ImageSpec(16, 3), CPU).features(images)
+    features = backbone.Backbone(locate(str(own_vit)), ImageSpec(16, 3), CPU).features(images)
     np.testing.assert_allclose(features[:, :16], tokens[:, 0].detach(), atol=1e-4)
 
 
@@ -293,22 +296,6 @@ def test_a_mistyped_name_is_refused_at_once(name, message):
         everlearn.VariGrow(backbone=name)
 
 
-def test_a_name_comes_from_the_hubs_cache_or_is_refused(vit, tmp_path, monkeypatch):
-    from huggingface_hub import constants
-
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(everlearn.FileError, match=r"tiny/vit .* cannot be downloaded"):
-        on_backbone("tiny/vit").partial_fit(*bars(4))
-
-    entry, commit = tmp_path / "models--tiny--vit", "0" * 40
-    shutil.copytree(vit, entry / "snapshots" / commit)
-    (entry / "snapshots" / commit / "preprocessor_config.json").write_text("{}")
-    (entry / "refs").mkdir()
-    (entry / "refs" / "main").write_text(commit)
-    assert on_backbone("tiny/vit").partial_fit(*bars(4)).n_seen_ == 4
-
-
 def test_a_missing_extra_is_named(vit, tmp_path, monkeypatch):
     on_backbone(vit).partial_fit(*bars(4)).save(tmp_path / "model")
     monkeypatch.setitem(sys.modules, "transformers", None)
@@ -318,6 +305,7 @@ def test_a_missing_extra_is_named(vit, tmp_path, monkeypatch):
         everlearn.load(tmp_path / "model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["facebook/dinov2-small", "microsoft/resnet-50"])
 def test_a_published_backbone_learns_from_a_few_images(name):
     pytest.importorskip("transformers")

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from everlearn._frontend import backbone, choice
+from everlearn._frontend import choice, pretrained
 from everlearn._frontend.backbone import Backbone
 from tests.backbones import save_backbone
 from tests.helpers import GENERATIVE, SIDE, SMALL
@@ -35,7 +35,7 @@ def method(folder, monkeypatch, request):
     )
     # Remembered features save time, but would hide a fault from the tests of how they are made.
     if not any(word in request.node.name for word in ("cut_into", "epochs", "torch_mode")):
-        for module in (choice, backbone):
+        for module in (choice, pretrained):
             monkeypatch.setattr(module, "Backbone", _shared_backbone)
     return name
 

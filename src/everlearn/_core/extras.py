@@ -1,6 +1,7 @@
 """Optional dependencies."""
 
 import importlib
+import os
 from types import ModuleType
 
 from everlearn._core.errors import InputError
@@ -14,3 +15,11 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         raise InputError(
             f"{purpose} needs {module}; in the Everlearn checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+def import_onnxruntime(extra: str, purpose: str) -> ModuleType:
+    """With its telemetry off, which would otherwise start with the import."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = require("onnxruntime", extra, purpose)
+    runtime.disable_telemetry_events()  # in case the caller's program imported it first
+    return runtime

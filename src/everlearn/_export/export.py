@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError
-from everlearn._core.extras import require
+from everlearn._core.extras import import_onnxruntime, require
 from everlearn._core.files import PathLike, atomic_write
 from everlearn._data.images import to_working_size
 from everlearn._frontend.hub import first_line
@@ -35,6 +35,7 @@ def export(model: Learner[Any], path: PathLike) -> Exported:
     graph, front_end = graph_of(model), front_end_of(model)
     for module in ("onnx", "onnxscript"):
         require(module, "onnx", "export")
+    import_onnxruntime("onnx", "export")  # before the exporter can
     from everlearn._export.convert import to_onnx
 
     if sum(value.nbytes for value in graph.module.parameters()) >= _LARGEST_FILE:
@@ -71,8 +72,7 @@ def _largest_gap(content: bytes, probes: NDArray[Any], expected: list[NDArray[An
 
     Novelty has no upper bound, so a difference counts relative to a value above 1.
     """
-    onnxruntime = require("onnxruntime", "onnx", "export")
-    onnxruntime.disable_telemetry_events()
+    onnxruntime = import_onnxruntime("onnx", "export")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # errors are raised as well as logged

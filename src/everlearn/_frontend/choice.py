@@ -7,18 +7,22 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import Field
 
 from everlearn._core.block import State
 from everlearn._core.seeds import derive_seed
 from everlearn._core.settings import Settings
 from everlearn._data.decode import ImageSpec
 from everlearn._data.images import ImagesLike, as_pictures, working_shape
-from everlearn._frontend.backbone import BUILT_IN, Backbone, reopen_backbone, settle_backbone
+from everlearn._frontend.backbone import Backbone
 from everlearn._frontend.base import FrontEnd, PixelFrontEnd
 from everlearn._frontend.filters import Filters
+from everlearn._frontend.hub import locate
+from everlearn._frontend.names import BUILT_IN, settle_backbone
 from everlearn._frontend.patch_front_end import FilterBank, PatchFrontEnd
 from everlearn._frontend.patches import PatchDictionary
-from everlearn._frontend.pretrained import PretrainedFrontEnd
+from everlearn._frontend.pretrained import PretrainedFrontEnd, record_of, reopen_backbone
+from everlearn._frontend.speeds import LARGEST_SIDE, PRECISIONS, Speed, side_for
 from everlearn._frontend.vectors import VectorFrontEnd, as_vectors
 from everlearn._nn.devices import full_precision
 
@@ -33,8 +37,10 @@ class FrontEndSettings(Settings):
     PREVIEWS: ClassVar[bool] = True
     """Whether a pretrained front end keeps thumbnails to show."""
 
+    image_size: int | None = Field(default=None, ge=8, le=LARGEST_SIDE)
     backbone: str | None = None
     sharp_enlarging: bool = False
+    speed: Speed = "balanced"
 
     @property
     def front_end(self) -> Kind:
@@ -53,12 +59,16 @@ class FrontEndSettings(Settings):
 
     def without_effect(self) -> dict[str, str]:
         sizes = ("image_size", "channels", "sharp_enlarging") * (self.front_end == "vectors")
-        return {**super().without_effect(), **dict.fromkeys(sizes, "vectors are not resized")}
+        idle = {**super().without_effect(), **dict.fromkeys(sizes, "vectors are not resized")}
+        return idle if self.pretrained else {**idle, "speed": "it is for pretrained backbones"}
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         named = given.get("backbone") in ("patches", "vectors")
-        return super().resolve(given if named else settle_backbone(given))
+        settings = super().resolve(given if named else settle_backbone(given))
+        if not settings.pretrained:  # networks that are trained here take only smaller sizes
+            Settings.resolve({"image_size": settings.image_size})
+        return settings
 
 
 def atoms_for(side: int, scale: float = 1) -> int:
@@ -80,10 +90,10 @@ def new_front_end(settings: Settings, first: ImagesLike, device: torch.device) -
         first = working_shape(as_pictures(first), settings.image_size, settings.channels)
     spec = _with_filter(settings, first)
     if isinstance(settings, FrontEndSettings) and settings.pretrained:
-        name = str(settings.backbone)
-        return PretrainedFrontEnd(
-            name, spec, Backbone(name, spec, device), previews=settings.PREVIEWS
-        )
+        files = locate(str(settings.backbone))
+        spec = replace(spec, side=settings.image_size or side_for(files, settings.speed, spec.side))
+        backbone = Backbone(files, spec, device, precision=PRECISIONS[settings.speed])
+        return PretrainedFrontEnd(record_of(backbone), spec, backbone, previews=settings.PREVIEWS)
     atoms, blank = settings.patch_atoms(spec.side), np.zeros((1, *spec.shape), np.uint8)
     seed = derive_seed(settings.seed, "patches")
     with torch.inference_mode(False), full_precision():
@@ -101,7 +111,7 @@ def saved_front_end(
     if isinstance(settings, FrontEndSettings) and settings.pretrained:
         record = header["backbone"]
         return PretrainedFrontEnd(
-            record["name"], spec, reopen_backbone(record, spec, device), previews=settings.PREVIEWS
+            record, spec, reopen_backbone(record, spec, device), previews=settings.PREVIEWS
         )
     if "kernels" in state:
         return _without_download(settings, spec, Filters(state))

@@ -8,6 +8,7 @@ from everlearn._core.block import Features
 from everlearn._core.errors import InputError
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
+from everlearn._frontend.speeds import Speed
 from everlearn._nn.devices import resolve_device
 
 
@@ -16,6 +17,7 @@ def embed(
     backbone: str | os.PathLike[str] = "facebook/dinov2-small",
     image_size: int | None = None,
     *,
+    speed: Speed = "balanced",
     device: str = "auto",
 ) -> Features:
     """One row of features for each image, as a model with this `backbone` would read it.
@@ -25,9 +27,12 @@ def embed(
         backbone: A pretrained model's name on the Hugging Face Hub, or its folder; or
             `"patches"`, which needs no download.
         image_size: The side that images are resized to. By default, as for a new model.
+        speed: `"fast"`, `"balanced"` or `"best"`, as for a model.
         device: Where to run a pretrained model.
     """
-    settings = FrontEndSettings.resolve({"backbone": backbone, "image_size": image_size})
+    settings = FrontEndSettings.resolve(
+        {"backbone": backbone, "image_size": image_size, "speed": speed}
+    )
     if settings.front_end == "pixels":
         raise InputError(
             f"backbone={backbone!r} has no features until it is trained; give a pretrained "

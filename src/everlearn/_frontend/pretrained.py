@@ -1,25 +1,42 @@
 """The front end that reads images through a frozen, pretrained model."""
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State
+from everlearn._core.errors import EverlearnError, FileError
 from everlearn._data.decode import ImageSpec
+from everlearn._data.images import ImagesLike, to_working_size
 from everlearn._frontend.backbone import Backbone
 from everlearn._frontend.base import PixelFrontEnd, Views
+from everlearn._frontend.encoder import Readout
+from everlearn._frontend.graph.runner import Precision
+from everlearn._frontend.hub import ModelFiles, locate
 from everlearn._nn.pixels import thumbnails
+
+_ELSEWHERE = "EVERLEARN_BACKBONE"
+_IMAGES_AT_ONCE = 128
 
 
 class PretrainedFrontEnd(PixelFrontEnd):
-    def __init__(self, name: str, spec: ImageSpec, backbone: Backbone, *, previews: bool) -> None:
+    def __init__(
+        self, record: State, spec: ImageSpec, backbone: Backbone, *, previews: bool
+    ) -> None:
+        """`record` says where the backbone first came from, though a copy may stand in now."""
         super().__init__(spec)
-        self._name, self._backbone, self._previews = name, backbone, previews
+        self._record, self._backbone, self._previews = record, backbone, previews
         self.width = backbone.width
 
     def record(self) -> State:
-        return {"backbone": {"name": self._name, "fingerprint": self._backbone.fingerprint}}
+        return {"backbone": {**self._record}}
 
     def trace(self, batch: Tensor) -> Views:
         features = self._backbone.encoder(batch)
@@ -27,6 +44,17 @@ class PretrainedFrontEnd(PixelFrontEnd):
 
     def modules(self) -> list[nn.Module]:
         return [self._backbone.encoder]
+
+    def _in_parts(self, pictures: ImagesLike) -> Iterator[Block]:
+        """Each part is decoded while the one before it is encoded."""
+        pixels = to_working_size(pictures[:_IMAGES_AT_ONCE], self.spec)
+        with ThreadPoolExecutor(1) as decoder:
+            for start in range(_IMAGES_AT_ONCE, len(pictures), _IMAGES_AT_ONCE):
+                part = pictures[start : start + _IMAGES_AT_ONCE]
+                coming = decoder.submit(to_working_size, part, self.spec)
+                yield self._block(pixels)
+                pixels = coming.result()
+        yield self._block(pixels)
 
     def _block(self, pixels: Images) -> Block:
         previews = (
@@ -36,3 +64,39 @@ class PretrainedFrontEnd(PixelFrontEnd):
         )
         features = self._backbone.features(pixels)
         return replace(super()._block(pixels), images=previews, features=features)
+
+
+def record_of(backbone: Backbone) -> State:
+    """What `reopen_backbone` needs."""
+    files = backbone.files
+    place = {"name": files.name, "revision": files.revision, "fingerprint": files.fingerprint}
+    return {**place, "readout": backbone.readout, "precision": backbone.precision}
+
+
+def reopen_backbone(record: State, spec: ImageSpec, device: torch.device) -> Backbone:
+    """The very backbone that a saved model learned on, from its recorded place or a copy's."""
+    readout, precision = record["readout"], record["precision"]
+    if readout not in get_args(Readout) or precision not in get_args(Precision):
+        raise ValueError(f"no backbone is read as {readout!r} in {precision!r}")
+    advice = f"set {_ELSEWHERE} to a folder that holds the backbone that this model learned on"
+    try:
+        files = _recorded_files(record)
+        if files.fingerprint == record["fingerprint"]:
+            return Backbone(files, spec, device, readout, precision)
+    except FileError as error:
+        raise FileError(f"{error}; or {advice}") from error
+    except EverlearnError as error:  # as an InputError, it would be blamed on the model file
+        raise FileError(str(error)) from error
+    raise FileError(
+        f"the backbone {files.name} has the fingerprint {files.fingerprint:.12}, but the model "
+        f"needs {record['fingerprint']:.12}, which {record['name']} had; {advice}"
+    )
+
+
+def _recorded_files(record: State) -> ModelFiles:
+    if copy := os.environ.get(_ELSEWHERE):
+        return locate(str(Path(copy).absolute()))
+    if record["revision"]:
+        with suppress(FileError):  # its history may have been rewritten, with the files unchanged
+            return locate(record["name"], record["revision"])
+    return locate(record["name"])

@@ -18,6 +18,9 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
 _REPLACED_BEHAVIOUR = {4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY]}
 """By format version, what it changed for new models only."""
 
+_FIRST_BACKBONE = {"revision": None, "readout": "last", "precision": "float32"}
+"""How a pretrained backbone was read before format 4."""
+
 
 def migrate(header: dict[str, Any]) -> None:
     for version, methods in _ADDED_SETTINGS.items():
@@ -27,3 +30,5 @@ def migrate(header: dict[str, Any]) -> None:
     for version, replaced in _REPLACED_BEHAVIOUR.items():
         if header["format_version"] < version:
             header["compat"] += replaced
+    if header["format_version"] < 4 and header.get("backbone"):
+        header["backbone"] = {**_FIRST_BACKBONE, **header["backbone"]}

@@ -1,0 +1,56 @@
+"""Converted graphs on disk, so that a backbone is converted once."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from everlearn._core.errors import FileError, reason
+from everlearn._core.files import atomic_write, remove_leftovers
+
+_DIGEST_BYTES = 32
+
+
+def cached_graph(key: str, convert: Callable[[], bytes]) -> bytes:
+    """What `convert` gives. A file that is missing, cut short or changed is made again."""
+    path = user_cache_path("everlearn") / "graphs" / f"{key}.graph"
+    if (graph := _read(path)) is not None:
+        return graph
+    with ExitStack() as stack:
+        with suppress(OSError):  # the lock only spares work; writing will say what is wrong
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+            remove_leftovers(path)
+        if (graph := _read(path)) is None:
+            graph = convert()
+            _write(path, graph)
+    return graph
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        with path.open("rb") as file:
+            digest, graph = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    return graph if digest == _digest(path, graph) else None
+
+
+def _write(path: Path, graph: bytes) -> None:
+    try:
+        with atomic_write(path) as file:
+            file.writelines([_digest(path, graph), graph])
+    except (FileError, OSError) as error:
+        logging.getLogger("everlearn").warning(
+            "%s; until it can be kept, the backbone is converted at each start", reason(error)
+        )
+
+
+def _digest(path: Path, graph: bytes) -> bytes:
+    """Of the name too, so that one backbone's file cannot pass for another's."""
+    digest = hashlib.sha256(path.name.encode())
+    digest.update(graph)
+    return digest.digest()

@@ -1,0 +1,66 @@
+"""Running a backbone in torch: on an accelerator, for an older file, or when it is tiny."""
+
+import threading
+
+import numpy as np
+import torch
+from torch import nn
+
+from everlearn._core.block import Features, Images
+from everlearn._core.errors import InputError
+from everlearn._data.decode import ImageSpec
+from everlearn._frontend.hub import first_line
+from everlearn._nn.devices import upload
+
+_CPU_BATCH, _ACCELERATOR_BATCH = 8, 32
+
+
+class TorchRunner:
+    """Gives an image the same features, to the bit, whatever it is batched with.
+
+    Kernels may round differently at each size of batch, and at each place in one. So batches have
+    one size, and a trial at the start shows which short cuts leave the features as they are.
+    """
+
+    def __init__(
+        self, name: str, encoder: nn.Module, spec: ImageSpec, device: torch.device
+    ) -> None:
+        self._encoder, self._device = encoder, device
+        self._lock = threading.Lock()  # transformers may patch a model while it runs
+        self.kind = device.type
+        copies = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
+        image = np.random.default_rng(0).integers(0, 256, (1, *spec.shape), np.uint8)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                alone, batch = self._encode(image)[0], self._encode(image.repeat(copies, 0))
+        except Exception as error:  # each model fails in its own way
+            raise InputError(
+                f"the backbone {name} cannot encode images of {spec.side} pixels; "
+                f"try another image_size ({first_line(error)})"
+            ) from error
+        check_finite(name, batch)
+        if np.abs(batch - batch[0]).max() > 0.01 * np.abs(alone).max():
+            raise InputError(f"the backbone {name} gives an image new features each time")
+        self.width = len(alone)
+        place_matters = device.type == "cpu" and (batch != batch[0]).any()
+        self._batch_size = 1 if place_matters else copies
+        self._must_pad = (batch != alone).any()
+
+    def __call__(self, images: Images) -> Features:
+        batches = np.split(images, range(self._batch_size, len(images), self._batch_size))
+        return np.concatenate([self._encode_as_batch(batch)[: len(batch)] for batch in batches])
+
+    def _encode_as_batch(self, images: Images) -> Features:
+        if len(images) == self._batch_size or self._must_pad:
+            return self._encode(np.resize(images, (self._batch_size, *images.shape[1:])))
+        return np.concatenate([self._encode(image[None]) for image in images])
+
+    def _encode(self, images: Images) -> Features:
+        with self._lock, torch.no_grad(), torch.autocast(self._device.type, enabled=False):
+            features: Features = self._encoder(upload(images, self._device)).numpy(force=True)
+        return features
+
+
+def check_finite(name: str, features: Features) -> None:
+    if not np.isfinite(features).all():
+        raise InputError(f"the backbone {name} gives NaN or infinite features")

@@ -1,0 +1,149 @@
+"""The converted graph, on a backbone so small that it would not be converted otherwise."""
+
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import everlearn
+from everlearn._data.decode import ImageSpec
+from everlearn._frontend import backbone
+from everlearn._frontend.graph import cache, convert, quantise
+from everlearn._frontend.graph.convert import relative_error
+from everlearn._frontend.graph.runner import GraphRunner
+from everlearn._frontend.hub import locate
+from tests.backbones import save_backbone
+from tests.helpers import bars
+
+SPEC = ImageSpec(16, 3)
+IMAGES = convert._photographs(SPEC, 40)[20:]
+
+
+def opened(folder, **options):
+    return backbone.Backbone(locate(str(folder)), SPEC, torch.device("cpu"), **options)
+
+
+def in_torch(encoder):
+    return encoder(torch.from_numpy(IMAGES)).numpy(force=True)
+
+
+def convert_into(folder, patch):
+    patch.setattr(cache, "user_cache_path", lambda _: folder)
+    patch.setattr(backbone, "_LEAST_CONVERTED_BYTES", 0)
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    folder = save_backbone("dinov2", tmp_path_factory.mktemp("dinov2"))
+    with pytest.MonkeyPatch.context() as patch:
+        convert_into(warm := tmp_path_factory.mktemp("cache"), patch)
+        return folder, warm, opened(folder).features(IMAGES)
+
+
+@pytest.fixture
+def folder(converted, tmp_path, monkeypatch):
+    convert_into(shutil.copytree(converted[1], tmp_path / "cache"), monkeypatch)
+    return converted[0]
+
+
+def test_the_graph_is_in_int8_and_close_to_torch(folder):
+    model = opened(folder)
+    assert model.runs_in == "int8"
+    assert 1e-4 < relative_error(model.features(IMAGES), in_torch(model.encoder)) < 0.1
+
+
+def test_features_depend_on_neither_batch_nor_threads(folder, converted, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(backbone, "_REMEMBERED_BYTES", 3 * 96 * 4)
+    model = opened(folder)
+    parts = [np.random.default_rng(size).permutation(20)[:size] for size in [*range(1, 21)] * 4]
+    with ThreadPoolExecutor(4) as pool:
+        answers = [*pool.map(lambda part: model.features(IMAGES[part]), parts)]
+    np.testing.assert_array_equal(np.concatenate(answers), converted[2][np.concatenate(parts)])
+
+
+def test_with_a_warm_cache_a_model_needs_no_transformers(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    images, labels = bars(40)
+    model = everlearn.VariGrow(backbone=folder, image_size=16).partial_fit(images, labels).flush()
+    model.save(tmp_path / "model")
+    answers = everlearn.load(tmp_path / "model").predict_proba(images)
+    np.testing.assert_array_equal(answers, model.predict_proba(images))
+
+
+def test_a_graph_that_is_made_again_gives_the_same_features(folder, converted, tmp_path):
+    (path,) = tmp_path.glob("cache/graphs/*.graph")
+    os.truncate(path, 1000)
+    np.testing.assert_array_equal(opened(folder).features(IMAGES), converted[2])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content, other: b"",
+        lambda content, other: content[:-1],
+        lambda content, other: content[:-1] + b"?",
+        lambda content, other: other,
+    ],
+    ids=["empty", "cut short", "changed", "another's"],
+)
+def test_a_damaged_file_is_replaced(damage, tmp_path, monkeypatch):
+    convert_into(tmp_path, monkeypatch)
+    for key in "ab":
+        cache.cached_graph(key, (key * 9).encode)
+    a, b = sorted(tmp_path.glob("graphs/*.graph"))
+    a.write_bytes(damage(a.read_bytes(), b.read_bytes()))
+    (leftover := a.with_name(f".{a.name}.12345678.part")).touch()
+    assert cache.cached_graph("a", lambda: b"again") == b"again"
+    assert cache.cached_graph("a", lambda: b"a third time") == b"again"
+    assert not leftover.exists()
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    convert_into(tmp_path / "file", monkeypatch)
+    assert cache.cached_graph("a", lambda: b"graph") == b"graph"
+    assert "converted at each start" in caplog.text
+
+
+class Outliers(torch.nn.Module):
+    """One channel is a thousand times the others, as in large transformers."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.norm, self.dense = torch.nn.LayerNorm(48), torch.nn.Linear(48, 8)
+        self.requires_grad_(False).norm.weight[0] = 1000
+        self.dense.weight[:, 0] /= 1000
+
+    def forward(self, images):
+        return self.dense(self.norm(images.flatten(2) / 255)).flatten(1)
+
+
+def test_smoothing_keeps_a_large_channel_from_spoiling_the_others():
+    run = GraphRunner(convert.convert("outliers", Outliers(), SPEC, "int8"))
+    assert run.kind == "int8"
+    assert relative_error(run(IMAGES), in_torch(Outliers())) < 0.05
+
+
+def test_a_precision_that_spoils_the_features_is_refused(monkeypatch, caplog):
+    monkeypatch.setattr(quantise, "_LARGEST_WEIGHT", 1)
+    run = GraphRunner(convert.convert("outliers", Outliers(), SPEC, "int8"))
+    assert run.kind == "float32"
+    assert relative_error(run(IMAGES), in_torch(Outliers())) < 1e-4
+    assert "a graph in int8 moves its features" in caplog.text
+
+
+def test_a_model_that_cannot_be_converted_stays_in_torch(folder, monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise RuntimeError("no such operation")
+
+    monkeypatch.setattr(torch.onnx, "export", refuse)
+    for _ in range(2):
+        model = opened(folder, precision="float32")
+    np.testing.assert_allclose(model.features(IMAGES), in_torch(model.encoder), atol=1e-5)
+    assert caplog.text.count("in torch: no such operation") == 1

@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+
+import everlearn
+from everlearn._frontend.hub import ModelFiles
+from everlearn._frontend.speeds import side_for
+
+DINOV2 = {"model_type": "dinov2", "image_size": 518}
+CROPPING = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}}
+
+
+@pytest.mark.parametrize(
+    ("config", "processor", "speed", "images", "expected"),
+    [
+        (DINOV2, CROPPING, "balanced", 32, 224),
+        (DINOV2, CROPPING, "balanced", 8, 98),
+        (DINOV2, CROPPING, "fast", 4000, 98),
+        (DINOV2, {**CROPPING, "do_center_crop": False}, "balanced", 500, 256),
+        (DINOV2, {}, "balanced", 500, 224),
+        ({"model_type": "resnet"}, {"size": 224}, "fast", 500, 160),
+        ({"model_type": "swin"}, {"size": {"height": 384, "width": 384}}, "fast", 8, 384),
+        ({"model_type": "clip", "vision_config": {"image_size": 336}}, {}, "balanced", 500, 336),
+    ],
+)
+def test_the_size_follows_the_backbone_and_the_images(config, processor, speed, images, expected):
+    files = ModelFiles("name", Path(), None, "", 0, config, processor)
+    assert side_for(files, speed, images) == expected
+
+
+def test_speed_is_checked_and_needs_a_pretrained_backbone():
+    with pytest.raises(everlearn.InputError, match="'fast', 'balanced' or 'best'"):
+        everlearn.VariGrow(backbone="owner/model", speed="quick")
+    with pytest.warns(UserWarning, match="speed"):
+        everlearn.VariGrow(speed="fast")
+
+
+def test_only_a_pretrained_backbone_reads_large_sizes():
+    assert everlearn.VariGrow(backbone="owner/model", image_size=518).settings["image_size"] == 518
+    with pytest.raises(everlearn.InputError, match=r"image_size=518.*256"):
+        everlearn.VariGrow(image_size=518)
