@@ -25,7 +25,7 @@ class Settings(BaseModel):
     preset: Literal["cpu", "paper"] = "cpu"
     batch_size: int = Field(default=32, ge=1, le=65_536)
     check_every: int | None = Field(default=None, ge=1, le=1024)
-    image_size: int | None = Field(default=None, ge=8, le=256)
+    image_size: int | None = Field(default=None, ge=8)
     channels: int | None = Field(default=None, ge=1, le=3)
     learning_rate: float = Field(default=1e-3, gt=0)
 
@@ -35,6 +35,10 @@ class Settings(BaseModel):
     def legacy(self) -> frozenset[Legacy]:
         """Earlier behaviour that a model from an older file keeps."""
         return self._legacy
+
+    @property
+    def largest_side(self) -> int:
+        return 256
 
     def patch_atoms(self, side: int) -> int:
         """The size of a new front end's patch dictionary at this working size; 0 for none."""
@@ -59,6 +63,11 @@ class Settings(BaseModel):
             settings = cls(**values)
         except ValidationError as error:
             raise InputError("; ".join(map(cls._explain, error.errors()))) from None
+        if (settings.image_size or 0) > settings.largest_side:
+            raise InputError(
+                f"setting image_size={given['image_size']!r}: input should be less than or "
+                f"equal to {settings.largest_side}"
+            )
         if settings.channels == 2:
             raise InputError("setting channels=2: use 1 for grey or 3 for colour")
         return settings

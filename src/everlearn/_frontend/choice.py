@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
 
 from everlearn._core.block import State
 from everlearn._core.seeds import derive_seed
@@ -37,7 +36,6 @@ class FrontEndSettings(Settings):
     PREVIEWS: ClassVar[bool] = True
     """Whether a pretrained front end keeps thumbnails to show."""
 
-    image_size: int | None = Field(default=None, ge=8, le=LARGEST_SIDE)
     backbone: str | None = None
     sharp_enlarging: bool = False
     speed: Speed = "balanced"
@@ -54,6 +52,10 @@ class FrontEndSettings(Settings):
     def pretrained(self) -> bool:
         return self.front_end == "pretrained"
 
+    @property
+    def largest_side(self) -> int:
+        return LARGEST_SIDE if self.pretrained else super().largest_side
+
     def patch_atoms(self, side: int) -> int:
         return atoms_for(side) if self.front_end == "patches" else 0
 
@@ -65,10 +67,7 @@ class FrontEndSettings(Settings):
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         named = given.get("backbone") in ("patches", "vectors")
-        settings = super().resolve(given if named else settle_backbone(given))
-        if not settings.pretrained:  # networks that are trained here take only smaller sizes
-            Settings.resolve({"image_size": settings.image_size})
-        return settings
+        return super().resolve(given if named else settle_backbone(given))
 
 
 def atoms_for(side: int, scale: float = 1) -> int:
