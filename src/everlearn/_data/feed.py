@@ -1,19 +1,22 @@
 """What a caller passes as `images` and `labels`, in parts that are small enough to hold."""
 
-from collections.abc import Collection, Iterator, Sized
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sized
+from itertools import islice, starmap
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
 
+from everlearn._core.block import Block
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import detached
-from everlearn._data.images import ImagesLike, as_picture, is_array
-from everlearn._data.items import Item, is_tensor, items_of
+from everlearn._data.images import ImagesLike, as_picture
+from everlearn._data.items import Item, is_column, is_tensor, items_of
 from everlearn._data.labels import LabelsLike, check_count, label_values
 from everlearn._data.pictures import InMemory
+
+T = TypeVar("T")
 
 _IMAGES_PER_PART = 256
 _BYTES_PER_PART = 256 * 2**20
@@ -26,22 +29,44 @@ class Part(NamedTuple):
     labels: LabelsLike
 
 
-def is_lazy(images: ImagesLike) -> bool:
-    """Whether its images come into being as they are asked for."""
-    is_whole = isinstance(images, Collection | Dataset) and not hasattr(images, "column_names")
-    return not (is_whole or is_array(images))
-
-
 def parts(images: ImagesLike, labels: LabelsLike = None) -> Iterator[Part]:
     """At least one part. What is in memory already is one part, and so is refused as a whole."""
-    if is_array(images):
+    if _is_lazy(images):
+        yield from _lazy_parts(images, labels)
+    elif is_tensor(images) and images.ndim == 3 and _one_each(labels, images):
+        yield Part(images[:, None], labels)  # so they are grey images, and not one in colour
+    elif isinstance(images, Block) or hasattr(images, "__array__"):
         yield Part(images, labels)
     elif isinstance(images, Dataset):
         yield Part(images.images, images.labels if labels is None else labels)
-    elif not is_lazy(images):
-        yield _joined([*items_of(images)], labels)
     else:
-        yield from _lazy_parts(images, labels)
+        yield _joined([*items_of(images)], labels)
+
+
+def in_epochs(
+    read: Callable[[ImagesLike, LabelsLike], T], images: ImagesLike, labels: LabelsLike, epochs: int
+) -> Iterator[T]:
+    """What `read` makes of each part, once in each epoch.
+
+    A lazy data set is read again, so that it can shuffle and augment. All else is read once.
+    """
+    is_used_up = isinstance(images, Iterator) or isinstance(labels, Iterator)
+    if _is_lazy(images) and (epochs == 1 or not is_used_up):
+        for _ in range(epochs):
+            yield from starmap(read, parts(images, labels))
+    else:
+        held = [*starmap(read, parts(images, labels))]
+        for _ in range(epochs):
+            yield from held
+
+
+def _is_lazy(images: ImagesLike) -> bool:
+    is_whole = isinstance(images, Collection | Block | Dataset) or hasattr(images, "__array__")
+    return hasattr(images, "column_names") or not is_whole
+
+
+def _one_each(labels: LabelsLike, images: ImagesLike) -> bool:
+    return is_column(labels) and len(labels) == len(images) and len(images) in (3, 4)
 
 
 def _lazy_parts(images: ImagesLike, labels: LabelsLike) -> Iterator[Part]:

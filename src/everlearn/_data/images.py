@@ -18,7 +18,7 @@ from everlearn._data.limits import check_pixels, check_unpacked_size
 from everlearn._data.pictures import InMemory, Packed, Picture, from_file_object, source_of
 
 ImagesLike = Any
-"""A NumPy array, a torch tensor, or a list of Pillow images, paths, bytes, files or arrays."""
+"""An array, a tensor, a data set, or an iterable of images, paths, bytes, files or arrays."""
 
 Pictures = Images | list[Picture]
 """Checked images that are not yet at the working size."""
@@ -32,14 +32,9 @@ def as_pictures(images: ImagesLike) -> Pictures:
     """All of them at once. The labels of pairs are dropped."""
     if is_tensor(images):
         return _checked_array(_from_tensor(images))
-    if is_array(images):
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
         return _checked_array(images)
     return [as_picture(item.image, place) for place, item in enumerate(items_of(images))]
-
-
-def is_array(images: ImagesLike) -> bool:
-    """Whether it is one array or tensor of numbers."""
-    return is_tensor(images) or (isinstance(images, np.ndarray) and images.dtype.kind not in "OU")
 
 
 def sources_of(pictures: Pictures) -> list[str]:

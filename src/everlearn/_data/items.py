@@ -69,7 +69,7 @@ def _entries(entries: Iterable[Any]) -> Iterator[Item]:
             yield item
         elif labels is None:
             yield from map(Item, _channels_first(images))
-        elif _is_column(labels) and len(labels) == len(images):
+        elif is_column(labels) and len(labels) == len(images):
             yield from map(Item, _channels_first(images), labels)
         else:
             raise InputError(f"a batch of {len(images)} images has the labels {labels!r:.60}")
@@ -81,7 +81,7 @@ def _is_collated(batch: list[Any] | tuple[Any, ...], collate: str) -> bool:
     if len(batch) == 1:
         return is_tensor(first) and (first.ndim == 4 or collate == "default_collate")
     is_pair = isinstance(last, list | tuple) and not isinstance(last[0], str | Number)
-    return _is_column(last) and not is_pair
+    return is_column(last) and not is_pair
 
 
 def _is_batch(item: Item) -> bool:
@@ -91,10 +91,10 @@ def _is_batch(item: Item) -> bool:
     if is_tensor(images) and axes == 3 and len(images) in (3, 4):
         return False
     has_rows = axes > 1 or isinstance(images, list | tuple)
-    return has_rows and _is_column(labels) and len(labels) == len(images)
+    return has_rows and is_column(labels) and len(labels) == len(images)
 
 
-def _is_column(labels: Any) -> bool:
+def is_column(labels: Any) -> bool:
     return isinstance(labels, list | tuple) or getattr(labels, "ndim", 0) == 1
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, State, digests, join
 from everlearn._data.decode import ImageSpec
+from everlearn._data.feed import parts
 from everlearn._data.images import ImagesLike, as_pictures, sources_of, to_working_size
 from everlearn._data.limits import check_unpacked_size
 from everlearn._nn.devices import upload
@@ -53,6 +54,10 @@ class FrontEnd(ABC):
 
     def encode(self, images: ImagesLike) -> Block:
         return self.complete(self.read(images))
+
+    def read_parts(self, images: ImagesLike) -> Iterator[Block]:
+        """`read`, for images in any holder. One that is lazy is read a part at a time."""
+        return (self.read(part.images) for part in parts(images))
 
     @abstractmethod
     def read(self, images: ImagesLike, sources: Sequence[str] | None = None) -> Block:

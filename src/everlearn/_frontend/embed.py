@@ -6,6 +6,7 @@ import numpy as np
 
 from everlearn._core.block import Features
 from everlearn._core.errors import InputError
+from everlearn._data.feed import parts
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
 from everlearn._frontend.speeds import Speed
@@ -38,8 +39,10 @@ def embed(
             f"backbone={backbone!r} has no features until it is trained; give a pretrained "
             'model or "patches"'
         )
-    batch = checked(settings, images)
-    first = batch if len(batch) else np.zeros((1, 8, 8, 3), np.uint8)
-    rows = new_front_end(settings, first, resolve_device(device)).encode(batch).rows
-    assert rows is not None
-    return rows
+    front_end, rows = None, []
+    for part in parts(images):
+        batch = checked(settings, part.images)
+        first = batch if len(batch) else np.zeros((1, 8, 8, 3), np.uint8)
+        front_end = front_end or new_front_end(settings, first, resolve_device(device))
+        rows.append(np.asarray(front_end.encode(batch).rows))
+    return np.concatenate(rows)

@@ -21,6 +21,7 @@ from everlearn._core.files import PathLike
 from everlearn._core.seeds import generator
 from everlearn._core.settings import BY_PRESET, Settings
 from everlearn._data.decode import ImageSpec
+from everlearn._data.feed import in_epochs
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._frontend.base import FrontEnd
@@ -122,19 +123,18 @@ class Learner(ABC, Generic[SettingsT]):
 
         Args:
             images: A uint8 array (N, H, W) or (N, H, W, C), a tensor (N, C, H, W), either as
-                floats in 0..1, or a list of Pillow images, paths, bytes or binary files.
-            labels: One integer or string for each image. Methods that use none ignore it.
+                floats in 0..1, or a list of Pillow images, paths, bytes or binary files. Any other
+                iterable, and a PyTorch or Hugging Face data set, is read a part at a time.
+            labels: One integer or string for each image, unless `images` holds (image, label)
+                pairs. Methods that use none ignore it.
             epochs: The number of passes; the same as making this call that many times.
         """
         if not isinstance(epochs, Integral) or epochs < 1:
             raise InputError(f"epochs must be a whole number of at least 1, not {epochs!r}")
-        batch = images if isinstance(images, Block) else checked(self._settings, images)
         with self._journal.stream_lock:
             self._guard.check(self.n_seen_)
-            names = self._check_labels(labels, len(batch))
-            if len(batch):
-                stream = self._read_to_learn(batch)  # nothing is refused from here on
-                for _ in range(epochs):
+            for stream, names in in_epochs(self._lesson, images, labels, epochs):
+                if stream is not None:
                     self._offer(stream, names)
         return self
 
@@ -196,6 +196,14 @@ class Learner(ABC, Generic[SettingsT]):
         return np.zeros(count, np.int64)
 
     # The stream
+
+    def _lesson(
+        self, images: ImagesLike, labels: LabelsLike
+    ) -> tuple[Block | None, Sequence[Label]]:
+        """All that can refuse a part of a call. No images give no block."""
+        batch = images if isinstance(images, Block) else checked(self._settings, images)
+        names = self._check_labels(labels, len(batch))
+        return self._read_to_learn(batch) if len(batch) else None, names
 
     def _read_to_learn(self, batch: ImagesLike) -> Block:
         if self._has_front_end:
@@ -264,7 +272,7 @@ class Learner(ABC, Generic[SettingsT]):
 
     def _read(self, images: ImagesLike) -> Block:
         self._check_fitted()
-        return self._front_end.read(images)
+        return join(self._front_end.read_parts(images))
 
     def _pixels(self, images: Images) -> Tensor:
         return to_unit(upload(images, self._device))

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from everlearn._core.block import Block
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.base import FrontEnd, Views
 from everlearn._learner.graph import Traceable
@@ -83,12 +82,12 @@ class Predictor:
         return self.answer(images).novelty
 
     def _each_part(self, images: ImagesLike) -> Iterable[tuple[NDArray[Any], NDArray[Any]]]:
-        block: Block = self._front_end.read(images)
         yield np.zeros((0, len(self._classes)), np.float32), np.zeros(0, np.float32)
-        for part in block.split(images_per_query(block.images.shape[1])):
-            with torch.no_grad(), full_precision():
-                probabilities, novelty = self._scores(Views.of(self._front_end.complete(part)))
-            yield probabilities.numpy(), novelty.numpy()
+        for block in self._front_end.read_parts(images):
+            for part in block.split(images_per_query(block.images.shape[1])):
+                with torch.no_grad(), full_precision():
+                    probabilities, novelty = self._scores(Views.of(self._front_end.complete(part)))
+                yield probabilities.numpy(), novelty.numpy()
 
     def _scores(self, views: Views) -> tuple[Tensor, Tensor]:
         by_id, novelty = (scores.cpu().float() for scores in self._scorer(views))
