@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from everlearn._cli import terminal
-from everlearn._cli.heap import keep_freed_memory
+from everlearn._cli.heap import collect_garbage_seldom, keep_freed_memory
 from everlearn._core.errors import EverlearnError, InputError
 from everlearn._core.version import __version__
 from everlearn._registry import methods
@@ -80,7 +80,13 @@ def learn(
     seed: Annotated[int | None, typer.Option(help="Seed of a new model.")] = None,
     backbone: Annotated[
         str | None,
-        typer.Option(help="Network of a new model: built in, or such as facebook/dinov2-small."),
+        typer.Option(
+            help="Network of a new model: small, or a pretrained one. By default "
+            "facebook/dinov2-small for photographs."
+        ),
+    ] = None,
+    speed: Annotated[
+        str | None, typer.Option(help="fast, balanced or best, for a new pretrained model.")
     ] = None,
     assignments: Annotated[
         list[str] | None,
@@ -112,7 +118,7 @@ def learn(
 
     with main_rank_output() as ranks:
         with ranks.sync_errors():
-            flags = {"seed": seed, "backbone": backbone, "device": device}
+            flags = {"seed": seed, "backbone": backbone, "speed": speed, "device": device}
             choices = ModelRequest(method, gather_settings(assignments or [], **flags))
             if follow and ranks.size > 1:
                 raise InputError("--follow runs in one process only; start it without torchrun")
@@ -271,6 +277,7 @@ def bench(
 
 def main() -> None:
     keep_freed_memory()
+    collect_garbage_seldom()
     try:
         app(prog_name="everlearn")
     except EverlearnError as error:

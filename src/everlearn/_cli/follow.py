@@ -51,7 +51,8 @@ def run_follow(
         for settled in _looks(arrivals, signals):
             if follower is None and settled:
                 if model is None:
-                    model = choices.default(labelled=any(new.label for new in settled))
+                    labelled = any(new.label for new in settled)
+                    model = choices.default(labelled=labelled, images=[n.file for n in settled])
                 follower = _Follower(model, arrivals, autosave, shuffle, as_json)
             if follower is not None:
                 follower.learn(settled, signals)

@@ -1,12 +1,15 @@
-"""Keeping one training step's freed memory for the next."""
+"""How the command's process gives memory back."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from functools import cache
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's names for them, from malloc.h
 _KEPT_BYTES, _LARGEST_HEAP_BLOCK = 2**29, 2**25
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @cache
@@ -20,3 +23,13 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+
+
+@cache
+def collect_garbage_seldom() -> None:
+    """torch's objects live to the end. Searching them is a fifth of a short command's time.
+
+    A quick exit also leaves little time in which a kill makes a finished job look stopped.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)

@@ -1,7 +1,5 @@
 """`everlearn learn`."""
 
-import atexit
-import gc
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,9 +33,6 @@ def run_learn(
     as_json: bool,
     test: Source | None = None,
 ) -> None:
-    # A kill between the last save and the exit makes a finished job look stopped. Most of that
-    # time goes on collecting torch's objects, which this skips.
-    atexit.register(gc.freeze)
     ranks = source.ranks
     with ExitStack() as stack:
         with ranks.sync_errors():
@@ -75,7 +70,7 @@ def _open(source: Source, path: Path, choices: ModelRequest) -> tuple[Learner[An
     model = choices.saved_or_named(path)
     dataset = source.open(labelled=model is None or isinstance(model, Classifier))
     if model is None:
-        model = choices.default(labelled=dataset.labels is not None)
+        model = choices.default(labelled=dataset.labels is not None, images=dataset.images)
     attach_process_group(model, source.ranks)
     return model, _with_labels_for(model, dataset, source)
 

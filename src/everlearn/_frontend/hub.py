@@ -76,9 +76,15 @@ def first_line(error: BaseException) -> str:
 def _snapshot(name: str, revision: str | None) -> Path:
     """The model's folder in the Hub's cache. If it is whole, no request is made."""
     hub = require("huggingface_hub", "pretrained", f"the backbone {name}")
+    from huggingface_hub.constants import HF_HUB_CACHE
+
     wanted = {"repo_id": name, "revision": revision, "allow_patterns": _DOWNLOADED}
     with suppress(OSError):
-        folder = Path(hub.snapshot_download(**wanted, local_files_only=True))
+        if revision:  # importing the client would be a tenth of a short command's time
+            entry = f"models--{name.replace('/', '--')}"
+            folder = Path(HF_HUB_CACHE, entry, "snapshots", revision).expanduser()
+        else:
+            folder = Path(hub.snapshot_download(**wanted, local_files_only=True))
         # Another program may have fetched only the files that it needed.
         if _weights(folder) and (folder / _CONFIG).is_file() and (folder / _PROCESSOR).is_file():
             return folder

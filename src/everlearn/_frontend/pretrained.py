@@ -1,6 +1,7 @@
 """The front end that reads images through a frozen, pretrained model."""
 
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -78,6 +79,8 @@ def reopen_backbone(record: State, spec: ImageSpec, device: torch.device) -> Bac
     readout, precision = record["readout"], record["precision"]
     if readout not in get_args(Readout) or precision not in get_args(Precision):
         raise ValueError(f"no backbone is read as {readout!r} in {precision!r}")
+    if record["revision"] and not re.fullmatch("[0-9a-f]{40}", record["revision"]):
+        raise ValueError(f"{record['revision']!r} is not a commit on the Hub")
     advice = f"set {_ELSEWHERE} to a folder that holds the backbone that this model learned on"
     try:
         files = _recorded_files(record)
