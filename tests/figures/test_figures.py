@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from everlearn import NotFittedError
 from everlearn._figures.cudos_map import NO_OWNER, view_map
 from everlearn._figures.paper import final_figures
 from everlearn._figures.pictures import traversal_rows, traversal_sheet
@@ -85,8 +84,6 @@ def test_the_map_view_agrees_with_the_learner(cudos):
     assert [np.flatnonzero(row).tolist() for row in view.active] == cudos.active_dims_
     assert view.spikes.shape == (2, 6)
     assert np.array_equal(view.owners == NO_OWNER, view.occupancy.max(axis=0) < 0.05 / 16)
-    with pytest.raises(NotFittedError):
-        view_map(small("cudos"))
 
 
 def test_cudos_also_gets_its_map_and_is_left_unchanged(cudos, tmp_path):

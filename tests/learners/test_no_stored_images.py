@@ -117,7 +117,7 @@ def test_old_classes_are_drawn_with_their_labels_and_their_variety(taught):
         (0, taught._labels.by_id.index(0), 0),
         (0, taught._labels.by_id.index(1), 1),
     ):
-        drawn = taught._memory.pictures(context, target, 50)
+        drawn = taught._memory.pictures(context, target, 50).images
         assert (taught.predict(drawn) == label).all()
         assert len(np.unique(drawn, axis=0)) == 50
 

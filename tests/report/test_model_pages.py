@@ -8,6 +8,7 @@ import pytest
 
 import everlearn
 from everlearn._data.dataset import Dataset
+from everlearn._report.arrivals import wave_starts
 from everlearn._report.model import model_chapter
 from everlearn._report.page import write_page
 from everlearn._report.pictures import thumbnail
@@ -28,6 +29,27 @@ def test_the_story_names_each_change_and_what_it_brought():
         "The second began near image 896 and went back to context 0.",
     ]
     assert "896 images, in 2 visits 2 classes: 0 and 1 " in text_of(body(chapter, "Contexts"))
+
+
+@pytest.mark.parametrize(("old", "new"), [(8, 1), (4, 1), (20, 20)])
+def test_new_classes_are_a_change_however_few_their_images(old, new):
+    rng, model = np.random.default_rng(0), small("varigrow", max_contexts=1, patience=50)
+    for labels in (np.repeat(range(5), old), np.repeat(range(5, 10), new)):
+        model.partial_fit(bars(len(labels))[0], rng.permutation(labels))
+    chapter = model_chapter("m", model)
+    assert not model.events_
+    assert chapter.headline.startswith("1 change found")
+    assert chapter.sentences == [
+        f"It began near image {5 * old}, stayed in context 0 "
+        "and brought 5 new classes (5, 6, 7, 8 and 1 more)."
+    ]
+
+
+@pytest.mark.parametrize("classes", [2, 10, 100])
+def test_shuffled_classes_seldom_pass_for_late_ones(classes):
+    streams = np.random.default_rng(0).integers(classes, size=(300, 20 * classes))
+    late = [wave_starts(np.unique(labels, return_index=True)[1]).any() for labels in streams]
+    assert np.mean(late) < 0.05
 
 
 def test_a_context_shows_stored_images_of_its_own_classes():
@@ -66,11 +88,11 @@ def test_a_contexts_curve_starts_when_its_classes_arrive(varigrow):
 
 def test_the_learning_experts_size_is_what_pruning_then_leaves():
     model = small("varigrow", sparsity=20.0, pruning="throughout")
-    full = model.partial_fit(*bars(1536))._header()["parameters"]
+    full = model.partial_fit(*bars(1536)).describe()["parameters"]
     sizes = text_of(body(model_chapter("m", model), "Experts"))
     model._experts[0].prune()
-    assert model._header()["parameters"] < full
-    assert sizes.endswith(f"{full:,} {model._header()['parameters']:,}")
+    assert model.describe()["parameters"] < full
+    assert sizes.endswith(f"{full:,} {model.describe()['parameters']:,}")
 
 
 def test_dimensions_are_new_once_and_reused_afterwards(cudos, monkeypatch):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from everlearn._data.dataset import Dataset
-from everlearn._figures.paper import final_figures, traversal_sheet
+from everlearn._figures.paper import final_figures
+from everlearn._figures.pictures import traversal_sheet
 from everlearn._metrics import factors, probes
 from everlearn._metrics.arrays import Floats
 from everlearn._metrics.dci import dci

@@ -16,6 +16,7 @@ from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, build_optimiser
 from everlearn._learner.graph import Graph, Traceable
+from everlearn._monitor.contexts.description import stream_history
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.pixels import to_unit
 from everlearn._nn.som import neighbourhood_width
@@ -172,6 +173,16 @@ class CUDOS(Encoder[CudosSettings]):
         model.update_map(outcome.codes, outcome.contexts, width, ranks)
         model.update_power(power, context)
         return loss
+
+    # Describing
+
+    def _details(self, pictures: int) -> State:
+        model, details = self._model, stream_history(self._tracker, len(self._batcher.waiting))
+        for k, context in enumerate(details["contexts"]):
+            context["active_dims"] = model.active()[k].nonzero().flatten().tolist()
+            context |= {"spikes": model.spike(k).tolist(), "map_usage": model.usage[k].tolist()}
+        age = self._steps - self._context_step
+        return details | {"map_codes": model.map.nodes().mean.tolist(), "newest_context_steps": age}
 
     # Saving
 

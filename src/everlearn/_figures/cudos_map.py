@@ -1,9 +1,9 @@
-"""CUDOS's map and spikes as arrays. No other figure code reaches into the learner."""
+"""CUDOS's map and spikes as arrays."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from everlearn._core.block import Images, Indices
@@ -32,21 +32,20 @@ class MapView:
     active: NDArray[np.bool_]
 
 
-def view_map(learner: CUDOS) -> MapView:
-    learner._check_fitted()
-    model = learner._model
-    grid = (model.map.side, model.map.side)
-    wins = model.usage.numpy(force=True)
+def view_map(model: CUDOS) -> MapView:
+    facts = model.describe()
+    contexts, codes = facts["contexts"], facts["map_codes"]
+    wins, spikes = (np.array([c[key] for c in contexts], "f") for key in ("map_usage", "spikes"))
+    active = np.array([np.isin(range(spikes.shape[1]), c["active_dims"]) for c in contexts])
     occupancy = wins / wins.sum(axis=1, keepdims=True).clip(min=1e-9)
-    owned = occupancy.max(axis=0) >= _LEAST_OCCUPANCY / wins.shape[1]
+    owned = occupancy.max(axis=0) >= _LEAST_OCCUPANCY / len(codes)
     owners = np.where(owned, occupancy.argmax(axis=0), NO_OWNER)
-    active = model.active().numpy(force=True) > 0
     shown = np.where(owned[:, None], active[owners], active.any(axis=0))
-    prototypes = learner.inverse_transform(model.map.nodes().mean.numpy(force=True) * shown)
+    prototypes, grid = model.inverse_transform(codes * shown), (math.isqrt(len(codes)),) * 2
     return MapView(
         prototypes=prototypes.reshape(*grid, *prototypes.shape[1:]),
         owners=owners.reshape(grid),
         occupancy=occupancy.reshape(-1, *grid),
-        spikes=torch.stack([model.spike(k) for k in range(model.contexts)]).numpy(force=True),
+        spikes=spikes,
         active=active,
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from matplotlib.figure import Figure
 
 from everlearn._data.images import ImagesLike
-from everlearn._figures.png import png
+from everlearn._figures.paper import png
 from everlearn._varigrow.learner import VariGrow
 
 
@@ -16,12 +16,8 @@ class EnergyTrace:
 
     def note(self, latest: ImagesLike) -> None:
         """Add each expert's mean energy on the images that the stream has just brought."""
-        model = self._model
-        inputs = model._front_end.encode(latest).inputs
-        for expert in range(model.n_contexts_):
-            self._points[expert].append(
-                (model.n_seen_, float(model._energy(inputs, expert).mean()))
-            )
+        for expert, energy in enumerate(self._model.energies(latest).mean(0).tolist()):
+            self._points[expert].append((self._model.n_seen_, energy))
 
     def figure(self) -> bytes:
         figure = Figure((9, 4.2), layout="constrained")

@@ -1,5 +1,6 @@
 """The CUDOS paper's figures: traversals, t-SNE, and the map's prototypes, spikes and occupancy."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,13 +16,17 @@ from everlearn._core.seeds import generator
 from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._figures.cudos_map import NO_OWNER, MapView, view_map
-from everlearn._figures.pictures import Coder, traversal_sheet
-from everlearn._figures.png import png
-
-__all__ = ["final_figures", "traversal_sheet"]
+from everlearn._figures.pictures import Coder
 
 _MOST_POINTS = 1000
 _PANELS_PER_ROW = 4
+_DOTS_PER_INCH = 110
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
+    return buffer.getvalue()
 
 
 def final_figures(model: Coder, exams: Sequence[Dataset]) -> dict[str, bytes]:

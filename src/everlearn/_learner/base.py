@@ -29,7 +29,7 @@ from everlearn._frontend.choice import checked, new_front_end, saved_front_end
 from everlearn._learner.batcher import Batcher
 from everlearn._learner.divergence import DivergenceGuard
 from everlearn._learner.graph import Graph
-from everlearn._learner.journal import Journal, synchronised
+from everlearn._learner.journal import Journal, detached, synchronised
 from everlearn._nn.devices import full_precision, resolve_device, upload
 from everlearn._nn.pixels import images_per_query, to_unit
 from everlearn._nn.process_group import SINGLE_PROCESS
@@ -116,6 +116,21 @@ class Learner(ABC, Generic[SettingsT]):
         spec = self._front_end.spec if self._has_front_end else None
         return spec.shape if spec else None
 
+    @synchronised
+    def describe(self, pictures: int = 0) -> dict[str, Any]:
+        """What the model knows, as plain data. `docs/python.md` lists the keys.
+
+        Args:
+            pictures: How many to add of each class in each context, for a method that has any.
+                They are uint8 arrays (H, W, C); all else can be written as JSON.
+        """
+        if not isinstance(pictures, Integral) or pictures < 0:
+            raise InputError(f"pictures must be a whole number of at least 0, not {pictures!r}")
+        header = self._header()
+        summary: State = detached({name: header[name] for name in model_file.SUMMARY_FIELDS})
+        with torch.no_grad(), full_precision():
+            return summary | (self._details(pictures) if self._n_seen else {})
+
     def partial_fit(
         self, images: ImagesLike, labels: LabelsLike = None, *, epochs: int = 1
     ) -> Self:
@@ -185,6 +200,10 @@ class Learner(ABC, Generic[SettingsT]):
 
     def _flush_held(self) -> None:
         """Learn from whatever `_process_block` has held back."""
+
+    def _details(self, pictures: int) -> State:
+        """What `describe` adds to the summary in a file's header."""
+        return {}
 
     def _graph(self) -> Graph:
         raise InputError(f"varigrow and cudos models can be exported, but this is {self._METHOD}")

@@ -92,6 +92,15 @@ class Classifier(Learner[SettingsT]):
     def _encode_labels(self, labels: Sequence[Label], count: int) -> Indices:
         return self._labels.enrol(labels)
 
+    def _details(self, pictures: int) -> State:
+        card = self._scorecard
+        entries = zip(card.positions.tolist(), self._labels.per_class(card.tallies), strict=True)
+        scores = [
+            {"n_seen": position, "right": right.tolist(), "asked": asked.tolist()}
+            for position, (right, asked) in entries
+        ]
+        return {"scores": scores}
+
     def _header(self) -> dict[str, Any]:
         return {**super()._header(), "classes": self._labels.classes()}
 

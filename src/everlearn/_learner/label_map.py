@@ -39,6 +39,12 @@ class LabelMap:
         places: dict[Label | None, int] = {label: k for k, label in enumerate(self.classes())}
         return np.array([places.get(label, UNKNOWN) for label in self.by_id], np.int64)
 
+    def per_class(self, by_id: Indices) -> Indices:
+        """Counts whose last axis runs over the first ids, summed in the order of `classes()`."""
+        sums = np.zeros((len(self._ids) + 1, *by_id.shape[-2::-1]), np.int64)  # `UNKNOWN` is last
+        np.add.at(sums, self.columns()[: by_id.shape[-1]], by_id.T)
+        return sums[:-1].T
+
     def ids(self, labels: Iterable[Label]) -> Indices:
         """`UNKNOWN` for a label that has none."""
         return np.array([self._ids.get(label, UNKNOWN) for label in labels], np.int64)

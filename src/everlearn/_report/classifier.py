@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Indices
+from everlearn._core.block import Indices, State
 from everlearn._data.dataset import Dataset
 from everlearn._data.labels import Label
 from everlearn._learner.classifier import Classifier
@@ -40,29 +40,26 @@ class Predictions(NamedTuple):
         return told
 
 
-def labels_by_number(model: Classifier[Any]) -> list[Label]:
-    return [label for label in model._labels.by_id if label is not None]
-
-
 def examine(model: Classifier[Any], test: Dataset) -> Predictions:
-    numbers = {label: number for number, label in enumerate(labels_by_number(model))}
-    targets = [
-        numbers.setdefault(label, len(numbers)) for label in np.asarray(test.labels).tolist()
-    ]
-    guesses = model._labels.ids(model.predict(test.images).tolist())
-    return Predictions(list(numbers), len(model._labels), np.array(targets), guesses)
+    numbers = {label: number for number, label in enumerate(model.classes_.tolist())}
+    guesses, learned = (
+        [numbers[guess] for guess in model.predict(test.images).tolist()],
+        len(numbers),
+    )
+    targets = [numbers.setdefault(true, len(numbers)) for true in np.asarray(test.labels).tolist()]
+    return Predictions(list(numbers), len(model.classes_), np.array(targets), np.array(guesses))
 
 
 def accuracy_section(
-    model: Classifier[Any],
+    facts: State,
     history: History | None = None,
     members: Sequence[NDArray[np.bool_]] = (),
     finals: Sequence[tuple[int, NDArray[np.bool_]]] = (),
 ) -> Section:
     """`members` are each context's classes; `finals` mark the right answers in some contexts."""
-    card, chart = model._scorecard, None
-    if len(card.positions):
-        x, lines = count_axis("images seen", model.n_seen_), _lines(model, members)
+    chart = None
+    if lines := _lines(facts, members):
+        x = count_axis("images seen", facts["n_seen"])
         lowest = min(float(np.min(line.ys)) for line in lines)
         y = value_axis("test accuracy", min(lowest, 0.9), 1, "{:.0%}")
         chart = Chart(x, y, lines, history.bands(x) if history else ())
@@ -70,22 +67,25 @@ def accuracy_section(
     return section("Accuracy", "accuracy", chart=chart, bars=bars)
 
 
-def _lines(model: Classifier[Any], members: Sequence[NDArray[np.bool_]]) -> list[Line]:
-    card = model._scorecard
-    width = card.tallies.shape[2]
+def _lines(facts: State, members: Sequence[NDArray[np.bool_]]) -> list[Line]:
+    if not facts["scores"]:
+        return []
+    positions, right, asked = (
+        np.array([score[key] for score in facts["scores"]]) for key in ("n_seen", "right", "asked")
+    )
     sharing: dict[tuple[int, ...], list[int]] = {}
     for context, classes in enumerate(members[:MOST_CONTEXTS]):
-        sharing.setdefault(tuple(np.flatnonzero(classes[:width])), []).append(context)
+        sharing.setdefault(tuple(np.flatnonzero(classes)), []).append(context)
     groups = [
-        (f"context{'s' * (len(contexts) > 1)} {listed(contexts)}", f"c{contexts[0] % 10}", classes)
-        for classes, contexts in sharing.items()
+        (f"context{'s' * (len(contexts) > 1)} {listed(contexts)}", f"c{contexts[0] % 10}", [*own])
+        for own, contexts in sharing.items()
         if len(sharing) > 1
     ]
-    lines = []
-    for name, colour, columns in [*groups, ("all classes met so far", "ink", tuple(range(width)))]:
-        right, asked = card.tallies[:, :, list(columns)].sum(2).T
-        if (scored := asked > 0).any():
-            lines.append(Line(name, colour, card.positions[scored], right[scored] / asked[scored]))
+    lines, every = [], [*range(len(facts["classes"]))]
+    for name, colour, columns in [*groups, ("all classes met so far", "ink", every)]:
+        hits, total = right[:, columns].sum(1), asked[:, columns].sum(1)
+        if (scored := total > 0).any():
+            lines.append(Line(name, colour, positions[scored], hits[scored] / total[scored]))
     return lines
 
 

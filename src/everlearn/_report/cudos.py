@@ -1,23 +1,24 @@
-"""CUDOS's part of the page. No other part of the report looks inside it."""
+"""CUDOS's part of the page."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from everlearn._core.block import State
 from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
+from everlearn._data.images import at_size
 from everlearn._figures.cudos_map import NO_OWNER, view_map
 from everlearn._figures.pictures import traversal
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
-from everlearn._report.history import MOST_CONTEXTS, History, Picture, Portrait
+from everlearn._report.history import MOST_CONTEXTS, PICTURES, Change, History, Picture, Portrait
 from everlearn._report.page import Section, section
 from everlearn._report.pictures import strip, thumbnail
 from everlearn._report.words import counted, listed, shown
 from everlearn._streams.splits import shuffled_rows
 
-_PICTURES = 12
 _MOST_DIMENSIONS = 40
 _DRAWS_FOR_A_RANGE = 128
 _LARGEST_MAP = 20  # nodes a side
@@ -62,13 +63,16 @@ class _Dimensions:
         return [dimension for dimension in self.openers if dimension in chosen]
 
 
-def describe(model: CUDOS, test: Dataset | None) -> tuple[History, list[str], list[Section]]:
+def parts(
+    model: CUDOS, facts: State, test: Dataset | None
+) -> tuple[History, list[str], list[Section]]:
     """The history, further sentences, and the sections."""
     dimensions = _Dimensions(model)
-    remarks = [
-        dimensions.remark(e.context) if e.kind == "new_context" else "" for e in model.events_
+    changes = [
+        Change.of(e, dimensions.remark(e["context"]) if e["kind"] == "new_context" else "")
+        for e in facts["events"]
     ]
-    history = History(model.n_seen_, model.events_, remarks, model._tracker)
+    history = History(facts, changes)
     contexts = range(min(model.n_contexts_, MOST_CONTEXTS))
     portraits = [_portrait(model, context, dimensions) for context in contexts]
     sections = [
@@ -82,15 +86,15 @@ def describe(model: CUDOS, test: Dataset | None) -> tuple[History, list[str], li
             latents=model.settings["latents"],
             sliders=_sliders(model, dimensions, test),
         ),
-        _map(model),
+        _map(model, facts["newest_context_steps"]),
     ]
     if test is not None:
-        sections.append(_reconstructions(model, test))
+        sections.append(_reconstructions(model, test, facts["image_shape"]))
     return history, [], sections
 
 
 def _portrait(model: CUDOS, context: int, dimensions: _Dimensions) -> Portrait:
-    drawn = model.sample(_PICTURES, context=context)
+    drawn = model.sample(PICTURES, context=context)
     pictures = [Picture(thumbnail(image), f"drawn from context {context}") for image in drawn]
     kinds = {"new": dimensions.new(context), "reused": dimensions.reused(context)}
     facts = {counted(len(d), f"{kind} dimension"): _named(d, 12) for kind, d in kinds.items() if d}
@@ -123,7 +127,7 @@ def _factor_names(model: CUDOS, test: Dataset | None) -> dict[int, str]:
     }
 
 
-def _map(model: CUDOS) -> Section:
+def _map(model: CUDOS, age: int) -> Section:
     view = view_map(model)
     stride = math.ceil(len(view.owners) / _LARGEST_MAP)
     owners, prototypes = view.owners[::stride, ::stride], view.prototypes[::stride, ::stride]
@@ -140,20 +144,19 @@ def _map(model: CUDOS) -> Section:
         stride=stride,
         owned=owned[:MOST_CONTEXTS].tolist(),
         free=int((view.owners == NO_OWNER).sum()),
-        age=model._steps - model._context_step,
+        age=age,
         anneal_steps=model.settings["anneal_steps"],
     )
 
 
-def _reconstructions(model: CUDOS, test: Dataset) -> Section:
-    originals = model._read(_part(test, _IMAGES_FOR_AN_ERROR).images).images
+def _reconstructions(model: CUDOS, test: Dataset, shape: list[int]) -> Section:
+    originals = at_size(_part(test, _IMAGES_FOR_AN_ERROR).images, *shape[1:])
     copies = model.inverse_transform(model.transform(originals))
     return section(
         "Reconstructions",
         "reconstructions",
         pairs=[
-            (thumbnail(a), thumbnail(b))
-            for a, b in zip(originals[:_PICTURES], copies, strict=False)
+            (thumbnail(a), thumbnail(b)) for a, b in zip(originals[:PICTURES], copies, strict=False)
         ],
         error=float(squared_errors(originals, copies).mean()),
         images=len(originals),

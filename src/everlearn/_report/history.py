@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from everlearn._core.events import Event
-from everlearn._monitor.contexts.tracker import ContextTracker
+from everlearn._core.block import State
 from everlearn._report.charts import Axis, Band, Chart, Line, count_axis, ratio_axis
 from everlearn._report.page import Section, section
 from everlearn._report.words import counted, listed
 
 MOST_CONTEXTS = 24
+PICTURES = 12  # of each context
 _MOST_ROWS = 200
 _FINEST_BAND = 0.2  # percent of the stream
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
@@ -21,11 +21,13 @@ _OUTCOMES = {
     "new_context": "opened context {}",
     "return": "went back to context {}",
     "max_contexts": "stayed in context {}, because max_contexts was reached",
+    "new_classes": "stayed in context {}",
 }
 _TOTALS = {
     "new_context": "new context",
     "return": "return",
     "max_contexts": "refused context",
+    "new_classes": "arrival",
 }
 
 
@@ -41,41 +43,56 @@ class Portrait(NamedTuple):
     facts: dict[str, str]
 
 
+class Change(NamedTuple):
+    """An event, or the arrival of classes that needed no other context."""
+
+    kind: str
+    start: int
+    sample: int
+    context: int
+    causes: Sequence[str]
+    remark: str
+    """What it brought, such as `"2 new classes"`; or nothing."""
+
+    @classmethod
+    def of(cls, event: State, remark: str) -> Self:
+        return cls(**{name: event[name] for name in cls._fields[:-1]}, remark=remark)
+
+    @property
+    def outcome(self) -> str:
+        outcome = _OUTCOMES[self.kind].format(self.context)
+        return f"{outcome} and brought {self.remark}" if self.remark else outcome
+
+
 @dataclass(frozen=True)
 class History:
-    n_seen: int
-    events: Sequence[Event]
-    remarks: Sequence[str]
-    """For each event, what it brought, such as `"2 new classes"`; or nothing."""
-    tracker: ContextTracker
+    facts: State
+    """From `describe()`."""
+    changes: Sequence[Change]
 
     def headline(self) -> str:
-        found = counted(len(self.events), "change") if self.events else "No change"
-        return f"{found} found in {counted(self.n_seen, 'image')}."
+        found = counted(len(self.changes), "change") if self.changes else "No change"
+        return f"{found} found in {counted(self.facts['n_seen'], 'image')}."
 
     def sentences(self) -> list[str]:
         """One for each change, or for the latest few."""
-        total, told = len(self.events), []
+        total, told = len(self.changes), []
         if total > len(_ORDINALS):
-            kinds = Counter(event.kind for event in self.events)
+            kinds = Counter(change.kind for change in self.changes)
             told.append(f"They make {listed([counted(n, _TOTALS[k]) for k, n in kinds.items()])}.")
         for index in range(0 if total <= len(_ORDINALS) else total - 3, total):
+            change = self.changes[index]
             name = f"The {_ORDINALS[index]}" if total <= len(_ORDINALS) else f"Change {index + 1:,}"
-            start = f"{'It' if total == 1 else name} began near image {self.events[index].start:,}"
-            told.append(f"{start}{',' if self.remarks[index] else ' and'} {self._outcome(index)}.")
+            start = f"{'It' if total == 1 else name} began near image {change.start:,}"
+            told.append(f"{start}{',' if change.remark else ' and'} {change.outcome}.")
         return told
-
-    def _outcome(self, index: int) -> str:
-        event, remark = self.events[index], self.remarks[index]
-        outcome = _OUTCOMES[event.kind].format(event.context)
-        return f"{outcome} and brought {remark}" if remark else outcome
 
     def bands(self, axis: Axis) -> list[Band]:
         """Who held each stretch of the stream. Changes too close to tell apart share one edge."""
         owners = {0.0: 0}
-        for event in self.events:
-            left = float(axis.place(event.start)) // _FINEST_BAND * _FINEST_BAND
-            owners[round(left, 2)] = event.context
+        for change in self.changes:
+            left = float(axis.place(change.start)) // _FINEST_BAND * _FINEST_BAND
+            owners[round(left, 2)] = change.context
         rights = [*list(owners)[1:], 100.0]
         return [
             Band(left, round(right - left, 2), context)
@@ -83,34 +100,32 @@ class History:
         ]
 
     def timeline(self) -> Section:
-        trace = self.tracker.timeline.trace()
-        lines = [Line("novelty", "ink", trace.ends, trace.peaks)]
-        if not np.allclose(trace.means, trace.peaks):
+        ends, means, peaks = (self.facts["timeline"][key] for key in ("ends", "means", "peaks"))
+        lines = [Line("novelty", "ink", ends, peaks)]
+        if not np.allclose(means, peaks):
             lines = [
-                Line("highest novelty", "faint", trace.ends, trace.peaks),
-                Line("mean novelty", "ink", trace.ends, trace.means),
+                Line("highest novelty", "faint", ends, peaks),
+                Line("mean novelty", "ink", ends, means),
             ]
-        x = count_axis("images seen", self.n_seen)
-        y = ratio_axis("novelty, as a multiple of its threshold", trace.peaks.max(initial=0))
-        numbers = range(len(self.events))[-_MOST_ROWS:]
+        x = count_axis("images seen", self.facts["n_seen"])
+        y = ratio_axis("novelty, as a multiple of its threshold", max(peaks, default=0))
         return section(
             "Timeline",
             "timeline",
             chart=Chart(x, y, lines, self.bands(x), threshold=1),
-            changes=[(index + 1, self.events[index], self._outcome(index)) for index in numbers],
-            total=len(self.events),
+            changes=[*enumerate(self.changes, 1)][-_MOST_ROWS:],
+            total=len(self.changes),
         )
 
     def contexts(self, portraits: Sequence[Portrait], note: str) -> Section:
-        sizes = self.tracker.census.counts.sum(1).tolist()
-        visits = Counter([0, *(e.context for e in self.events if e.kind != "max_contexts")])
+        moves = (c.context for c in self.changes if c.kind in ("new_context", "return"))
         return section(
             "Contexts",
             "contexts",
             portraits=portraits,
-            sizes=sizes,
-            visits=visits,
-            current=self.tracker.current,
-            waiting=self.n_seen - sum(sizes),
+            sizes=[context["n_images"] for context in self.facts["contexts"]],
+            visits=Counter([0, *moves]),
+            current=self.facts["current_context"],
+            waiting=self.facts["n_waiting"],
             note=note,
         )

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from everlearn._core.block import State
 from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
 from everlearn._report import cudos, varigrow
 from everlearn._report.classifier import accuracy_section, confusion_section, examine
+from everlearn._report.history import PICTURES
 from everlearn._report.page import Chapter, Section, section
 from everlearn._report.words import counted, listed, shown
 from everlearn._varigrow.learner import VariGrow
@@ -17,48 +19,41 @@ _CLASSES_NAMED = 12
 
 def model_chapter(title: str, model: Learner[Any], test: Dataset | None = None) -> Chapter:
     """Reads the model and changes nothing. The labels of `test` are of the model's own type."""
-    sentences: list[str]
-    sections: list[Section]
-    if model.image_shape_ is None:
-        headline, sections = "This model has seen no image yet.", []
+    facts = model.describe(pictures=PICTURES)
+    sections: list[Section] = []
+    if not facts["n_seen"]:
+        headline = "This model has seen no image yet."
         sentences = ["Teach it with everlearn learn or partial_fit, then ask for the report again."]
     elif isinstance(model, VariGrow | CUDOS):
         history, sentences, sections = (
-            cudos.describe(model, test)
+            cudos.parts(model, facts, test)
             if isinstance(model, CUDOS)
-            else varigrow.describe(model, test)
+            else varigrow.parts(model, facts, test)
         )
         headline, sentences = history.headline(), [*history.sentences(), *sentences]
     else:
-        headline = f"{counted(model.n_seen_, 'image')} learned."
-        sentences, sections = _describe_plainly(model, test)
-    sections.append(section("Settings", "settings", settings=model.settings))
-    return Chapter(shown(title), headline, sentences, _facts(model), sections)
+        headline = f"{counted(facts['n_seen'], 'image')} learned."
+        sentences = [f"The method {model.method} keeps no timeline of changes."]
+        if isinstance(model, Classifier):
+            names = listed(facts["classes"], _CLASSES_NAMED)
+            sentences.append(f"The model knows {counted(len(facts['classes']), 'class')}: {names}.")
+            sections.append(accuracy_section(facts))
+            if test is not None:
+                exam = examine(model, test)
+                sentences.append(exam.sentence())
+                sections.append(confusion_section(exam))
+    sections.append(section("Settings", "settings", settings=facts["settings"]))
+    return Chapter(shown(title), headline, sentences, _summary(facts), sections)
 
 
-def _describe_plainly(model: Learner[Any], test: Dataset | None) -> tuple[list[str], list[Section]]:
-    sentences, sections = [f"The method {model._METHOD} keeps no timeline of changes."], []
-    if isinstance(model, Classifier):
-        classes = model.classes_.tolist()
-        names = listed(classes, _CLASSES_NAMED)
-        sentences.append(f"The model knows {counted(len(classes), 'class')}: {names}.")
-        sections.append(accuracy_section(model))
-        if test is not None:
-            exam = examine(model, test)
-            sentences.append(exam.sentence())
-            sections.append(confusion_section(exam))
-    return sentences, sections
-
-
-def _facts(model: Learner[Any]) -> dict[str, str]:
-    header = model._header()
+def _summary(facts: State) -> dict[str, str]:
     counts = {
-        "images seen": header["n_seen"],
-        "contexts": header["n_contexts"],
-        "classes": len(header["classes"]),
-        "parameters": header["parameters"],
+        "images seen": facts["n_seen"],
+        "contexts": facts["n_contexts"],
+        "classes": len(facts["classes"]),
+        "parameters": facts["parameters"],
     }
-    facts = {"method": header["method"], **{k: f"{n:,}" for k, n in counts.items() if n}}
-    if header["image_shape"]:
-        facts["working size"] = "\N{MULTIPLICATION SIGN}".join(map(str, header["image_shape"]))
-    return facts
+    summary = {"method": facts["method"], **{k: f"{n:,}" for k, n in counts.items() if n}}
+    if facts["image_shape"]:
+        summary["working size"] = "\N{MULTIPLICATION SIGN}".join(map(str, facts["image_shape"]))
+    return summary

@@ -1,77 +1,74 @@
-"""VariGrow's part of the page. No other part of the report looks inside it."""
+"""VariGrow's part of the page."""
 
+from collections import defaultdict
 from itertools import chain, islice, zip_longest
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Indices
+from everlearn._core.block import Indices, State
+from everlearn._core.wording import counted
 from everlearn._data.dataset import Dataset
-from everlearn._frontend.base import Views
-from everlearn._report.classifier import (
-    Predictions,
-    accuracy_section,
-    confusion_section,
-    examine,
-    labels_by_number,
-)
-from everlearn._report.history import MOST_CONTEXTS, History, Picture, Portrait
+from everlearn._data.labels import Label
+from everlearn._report.arrivals import wave_starts
+from everlearn._report.classifier import Predictions, accuracy_section, confusion_section, examine
+from everlearn._report.history import MOST_CONTEXTS, PICTURES, Change, History, Picture, Portrait
 from everlearn._report.page import Section, section
 from everlearn._report.pictures import thumbnail
-from everlearn._report.words import counted, listed, shown
-from everlearn._varigrow.expert import Expert
+from everlearn._report.words import listed, shown
 from everlearn._varigrow.learner import VariGrow
 
-_PICTURES = 12
 _CLASSES_NAMED = 12
 _STRAY_SHARE = 0.1
 
 
-class ExpertSize(NamedTuple):
-    """In parameters."""
-
-    full: int
-    pruned: int
-
-
-def describe(model: VariGrow, test: Dataset | None) -> tuple[History, list[str], list[Section]]:
+def parts(
+    model: VariGrow, facts: State, test: Dataset | None
+) -> tuple[History, list[str], list[Section]]:
     """The history, further sentences, and the sections."""
-    members = _members(model._tracker.census.counts)
-    history = History(model.n_seen_, model.events_, _arrivals(model, members), model._tracker)
-    contexts = range(min(model.n_contexts_, MOST_CONTEXTS))
-    portraits = [_portrait(model, context, members[context]) for context in contexts]
-    sections = [
-        history.timeline(),
-        history.contexts(portraits, _source_of_pictures(model)),
-    ]
-    sentences = []
+    members = _members(np.array([context["class_counts"] for context in facts["contexts"]], int))
+    history = History(facts, _changes(facts, members))
+    contexts = range(min(len(members), MOST_CONTEXTS))
+    portraits = [_portrait(facts, context, members[context]) for context in contexts]
+    sections = [history.timeline(), history.contexts(portraits, _source_of_pictures(facts))]
     if test is None:
-        sections.append(accuracy_section(model, history, list(members)))
+        sentences = []
+        sections.append(accuracy_section(facts, history, list(members)))
     else:
         exam = examine(model, test)
         homes = _homes(model, test, exam, members)
         finals = [(context, exam.right[homes == context]) for context in contexts]
-        sections += [accuracy_section(model, history, list(members), finals)]
+        sentences = [exam.sentence()]
+        sections += [accuracy_section(facts, history, list(members), finals)]
         sections += [confusion_section(exam)]
-        sentences.append(exam.sentence())
-    sizes = [_size(model, model._experts[context]) for context in contexts]
-    sections.append(section("Experts", "experts", sizes=sizes, current=model._tracker.current))
+    experts, current = facts["contexts"][:MOST_CONTEXTS], facts["current_context"]
+    sections.append(section("Experts", "experts", experts=experts, current=current))
     return history, sentences, sections
 
 
-def _arrivals(model: VariGrow, members: NDArray[np.bool_]) -> list[str]:
-    """The classes first met after each change, or just before it as strays."""
-    events, labels = model.events_, labels_by_number(model)
-    phases = np.searchsorted([e.start for e in events], model._tracker.census.arrivals, "right")
-    contexts = np.array([0, *(event.context for event in events)])
-    phases += ~members[contexts[phases], np.arange(len(phases))]
-    brought = [
-        sorted(labels[number] for number in np.flatnonzero(phases == phase))
-        for phase in range(1, len(contexts))
+def _changes(facts: State, members: NDArray[np.bool_]) -> list[Change]:
+    """Each event with the classes that it brought, and the classes that came without an event."""
+    events, first_seen = facts["events"], np.array(facts["first_seen"], np.int64)
+    contexts = np.array([0, *(event["context"] for event in events)])
+    decided = [0, *(event["sample"] for event in events)]
+    phases = np.searchsorted([event["start"] for event in events], first_seen, "right")
+    strayed = ~members[contexts[phases], np.arange(len(phases))] & members.any(0)
+    phases = np.minimum(phases + strayed, len(events))
+    brought: dict[tuple[int, int | None], list[Label]] = defaultdict(list)
+    for label, phase, start in zip(facts["classes"], phases, wave_starts(first_seen), strict=True):
+        brought[phase, int(start) if start > decided[phase] else None].append(label)
+
+    def remark(new: list[Label]) -> str:
+        return f"{counted(len(new), 'new class')} ({listed(new)})" if new else ""
+
+    arrivals = [
+        Change("new_classes", start, start, int(contexts[phase]), ["labels"], remark(new))
+        for (phase, start), new in brought.items()
+        if start is not None
     ]
-    return [f"{counted(len(new), 'new class')} ({listed(new)})" if new else "" for new in brought]
+    noticed = [Change.of(event, remark(brought[k, None])) for k, event in enumerate(events, 1)]
+    return sorted(noticed + arrivals, key=lambda change: change.start)
 
 
 def _members(counts: Indices) -> NDArray[np.bool_]:
@@ -83,31 +80,31 @@ def _members(counts: Indices) -> NDArray[np.bool_]:
     return np.asarray(counts > _STRAY_SHARE * np.minimum(for_context, counts.max(0)))
 
 
-def _source_of_pictures(model: VariGrow) -> str:
-    if model._settings.replay == "stored":
+def _source_of_pictures(facts: State) -> str:
+    if facts["image_shape"] is None:
+        return "There are no pictures: the model was given vectors."
+    if facts["settings"]["replay"] == "stored":
         return "The pictures come from the model's replay memory."
-    if model._front_end.width:
-        return (
-            "There are no pictures: the model stores no images, and its memory draws the "
-            "backbone's features, not pixels."
-        )
-    return "The model stores no images. Its generative memory drew these."
+    if facts["pictures"] or not any(context["n_images"] for context in facts["contexts"]):
+        return "The model stores no images. Its generative memory drew these."
+    return (
+        "There are no pictures: the model stores no images, and its memory draws the "
+        "backbone's features, not pixels."
+    )
 
 
-def _portrait(model: VariGrow, context: int, members: NDArray[np.bool_]) -> Portrait:
-    labels, memory = labels_by_number(model), model._memory
-    numbers = sorted(np.flatnonzero(members).tolist(), key=labels.__getitem__)
-    groups = [
-        [(labels[number], image) for image in memory.pictures(context, number, _PICTURES)]
-        for number in numbers
-    ]
-    in_turns = islice(filter(None, chain(*zip_longest(*groups))), _PICTURES)
+def _portrait(facts: State, context: int, members: NDArray[np.bool_]) -> Portrait:
+    groups: dict[Label, list[State]] = {facts["classes"][k]: [] for k in np.flatnonzero(members)}
+    for entry in facts["pictures"]:
+        if entry["context"] == context and entry["label"] in groups:
+            groups[entry["label"]].append(entry)
+    in_turns = islice(filter(None, chain(*zip_longest(*groups.values()))), PICTURES)
     pictures = [
-        Picture(thumbnail(image), shown(label))
-        for label, image in sorted(in_turns, key=itemgetter(0))
+        Picture(thumbnail(entry["picture"]), shown(entry["label"]))
+        for entry in sorted(in_turns, key=itemgetter("label"))
     ]
-    names = listed([labels[number] for number in numbers], _CLASSES_NAMED)
-    return Portrait(pictures, {counted(len(numbers), "class"): names} if numbers else {})
+    names = listed([*groups], _CLASSES_NAMED)
+    return Portrait(pictures, {counted(len(groups), "class"): names} if groups else {})
 
 
 def _homes(
@@ -117,15 +114,5 @@ def _homes(
     allowed = np.pad(members, ((0, 0), (0, len(exam.labels) - members.shape[1]))).T[exam.targets]
     energies = np.zeros(allowed.shape)
     if (shared := allowed.sum(1) > 1).any():
-        images = model._read(test.select(shared).images)
-        energies[shared] = (
-            model._committee().energies(Views.of(model._front_end.complete(images))).numpy()
-        )
+        energies[shared] = model.energies(test.select(shared).images, calibrated=True)
     return np.where(allowed.any(1), np.where(allowed, energies, np.inf).argmin(1), -1)
-
-
-def _size(model: VariGrow, expert: Expert) -> ExpertSize:
-    network = expert.network
-    full = network.widened(model._plan.widths, seed=0)
-    pruned = network if expert.masks is None else network.pruned(expert.masks)
-    return ExpertSize(*(sum(p.numel() for p in net.parameters()) for net in (full, pruned)))

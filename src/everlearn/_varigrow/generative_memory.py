@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._core.block import Block, Images, Indices, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._core.seeds import generator
 from everlearn._data.decode import ImageSpec
 from everlearn._varigrow.generator import Generator
@@ -33,12 +33,13 @@ class GenerativeMemory(Memory):
     ) -> None:
         self._generator.step(batch, resident, context, rng)
 
-    def pictures(self, context: int, target: int, count: int) -> Images:
+    def pictures(self, context: int, target: int, count: int) -> Block:
         group = self.groups.numbers.get((context, target))
         if group is None or not self.groups.counts[group] or not self._draws_pixels:
-            return np.empty((0, *self._shape.shape), np.uint8)
+            return Block(np.empty((0, *self._shape.shape), np.uint8), np.zeros(0, np.int64))
         rng = generator(self._seed, "pictures", group)
-        return self._generator.draw(np.full(count, group), rng, noisy=False).numpy(force=True)
+        drawn = self._generator.draw(np.full(count, group), rng, noisy=False)
+        return Block(drawn.numpy(force=True), np.full(count, target))
 
     def state(self) -> State:
         return {"generator": self._generator.state()}

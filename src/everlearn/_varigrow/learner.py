@@ -7,6 +7,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Inputs, State, join
@@ -15,16 +16,19 @@ from everlearn._core.seeds import derive_seed, generator
 from everlearn._core.settings import BY_PRESET
 from everlearn._data.decode import ImageSpec
 from everlearn._data.images import ImagesLike
+from everlearn._frontend.base import Views
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.graph import Graph
 from everlearn._learner.journal import synchronised
 from everlearn._learner.predictor import Answers, Predictor, traceable
+from everlearn._monitor.contexts.description import stream_history
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import full_precision, upload
 from everlearn._nn.pixels import augment, to_maps
 from everlearn._varigrow.committee import Committee
+from everlearn._varigrow.description import class_history, expert_sizes, pictures_of
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.first_head import FirstHead
 from everlearn._varigrow.generative_memory import GenerativeMemory
@@ -79,6 +83,27 @@ class VariGrow(Classifier[VariGrowSettings]):
     def predictor(self) -> Predictor:
         """A snapshot that answers as the model does now, however much it learns afterwards."""
         return self._current_predictor()
+
+    @synchronised
+    def energies(self, images: ImagesLike, *, calibrated: bool = False) -> NDArray[np.float32]:
+        """(N, contexts): each expert's free energy, which is low for images that it knows.
+
+        Args:
+            images: Anything that `predict` takes.
+            calibrated: Measure each image against all that is usual in each context, so that
+                the columns can be compared.
+        """
+        block, contexts = self._read(images), range(len(self._experts))
+        columns = [np.zeros((0, len(contexts)), np.float32)]
+        committee = self._committee() if calibrated else None
+        for part in map(self._front_end.complete, block.split(self._batcher.block_size)):
+            with torch.no_grad(), full_precision():
+                if committee is None:
+                    energies = torch.stack([self._energy(part.inputs, k) for k in contexts], 1)
+                else:
+                    energies = committee.energies(Views.of(part))
+            columns.append(energies.float().numpy())
+        return np.concatenate(columns)
 
     @property
     def _keeps_sources(self) -> bool:
@@ -226,10 +251,25 @@ class VariGrow(Classifier[VariGrowSettings]):
     def _graph(self) -> Graph:
         groups = np.argwhere(self._tracker.census.counts)[:_TYPICAL_PICTURES].tolist()
         each = _TYPICAL_PICTURES // max(len(groups), 1)
-        pictures = [self._memory.pictures(context, target, each) for context, target in groups]
+        pictures = [self._memory.pictures(k, target, each).images for k, target in groups]
         typical = np.concatenate([*pictures, self._batcher.waiting.images[:1]])
         outputs, labels = ("probabilities", "novelty"), self._labels.classes()
         return Graph(traceable(self.predictor()), outputs, {"labels": labels}, typical)
+
+    # Describing
+
+    def _details(self, pictures: int) -> State:
+        labels, census = self._labels, self._tracker.census
+        waiting = join([*self._tracker.undecided, self._batcher.waiting]).targets
+        details = stream_history(self._tracker, len(self._batcher.waiting))
+        each = zip(details["contexts"], self._experts, census.counts, strict=True)
+        for context, expert, counts in each:
+            context |= expert_sizes(expert, self._plan.widths)
+            context["class_counts"] = labels.per_class(counts).tolist()
+        shown = pictures_of(labels, census, self._memory, pictures)
+        details["pictures"] = [*shown] if pictures and self.image_shape_ else []
+        classes = class_history(labels, census, waiting, self._n_seen)
+        return super()._details(pictures) | details | classes
 
     # Saving
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from everlearn._core.block import Block, Images, Indices, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._varigrow.expert import Expert
 
 
@@ -25,7 +25,7 @@ class Memory(ABC):
         """Up to `count` inputs to replay, on the device, and their targets."""
 
     @abstractmethod
-    def pictures(self, context: int, target: int, count: int) -> Images:
+    def pictures(self, context: int, target: int, count: int) -> Block:
         """Up to `count` that show one class as it looked in one context."""
 
     @abstractmethod

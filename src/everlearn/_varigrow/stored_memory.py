@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._core.block import Block, Images, Indices, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._data.decode import ImageSpec
 from everlearn._memory.herding import HerdedReservoir
 from everlearn._memory.reservoir import Reservoir
@@ -75,9 +75,9 @@ class StoredMemory(Memory):
     def expert_changed(self, expert: Expert) -> None:
         self.cache.forget(expert)
 
-    def pictures(self, context: int, target: int, count: int) -> Images:
+    def pictures(self, context: int, target: int, count: int) -> Block:
         slots = self.reservoir.slots(context * _GROUPS_PER_CONTEXT + target)[:count]
-        return self.reservoir.images[slots].numpy(force=True)
+        return self.reservoir.block()[np.array(slots, np.int64)]
 
     def state(self) -> State:
         return {"memory": self.reservoir.state()}

@@ -13,9 +13,9 @@ from everlearn._baselines.supervised.answers import ScoringClassifier
 from everlearn._core.block import Block, Inputs, State
 from everlearn._core.seeds import generator
 from everlearn._data.decode import ImageSpec
-from everlearn._frontend.names import BUILT_IN
 from everlearn._frontend.base import Views
 from everlearn._frontend.choice import FrontEndSettings
+from everlearn._frontend.names import BUILT_IN
 from everlearn._learner.predictor import Scores
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import thumbnails

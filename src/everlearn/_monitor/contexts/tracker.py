@@ -87,6 +87,11 @@ class ContextTracker:
         """The images that have come in and have not been handed back yet."""
         return self._backlog.blocks
 
+    @property
+    def undecided(self) -> list[Block]:
+        """Those of the `held` images that are in no context yet."""
+        return [*self._backlog.doubtful, *self._backlog.unexamined]
+
     def review(self, block: Block) -> Iterator[Decision]:
         self._backlog.unexamined.append(block)
         for part in self._backlog.parts(short_too=False):

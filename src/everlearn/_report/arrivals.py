@@ -1,0 +1,23 @@
+"""Which classes came together, judged from where in the stream each was first seen."""
+
+import numpy as np
+
+from everlearn._core.block import Indices
+
+_BY_CHANCE = 0.01
+
+
+def wave_starts(first_seen: Indices) -> Indices:
+    """For each class, where the first of the classes that came with it was seen.
+
+    Even in shuffled data the classes turn up one after another. A new wave begins only after a
+    pause that would be unlikely had the classes that follow it been in the stream all along.
+    """
+    order = np.argsort(first_seen)
+    places, known = first_seen[order], np.arange(len(order))
+    pauses = np.maximum(np.diff(places, prepend=places[:1]) - 1, 0)
+    soon = places.searchsorted(places + pauses, "right") - known
+    begins = (known / (known + soon)) ** pauses < _BY_CHANCE
+    starts = np.empty_like(first_seen)
+    starts[order] = np.maximum.accumulate(np.where(begins, places, 0))
+    return starts
