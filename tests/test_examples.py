@@ -4,22 +4,48 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers import bars
+
 ROOT = Path(__file__).parent.parent
 EXPECTED = {
-    "nearest_mean.py": "^$",  # tests/bench runs it through the bench
     "new_classes.py": r"new_context near image .*\naccuracy on all ten digits: 9\d",
     "watch_unlabelled.py": r"4000 frames: 2 context.*\nnew_context near frame (19|20)\d\d",
 }
+SCRIPTS = [path for path in sorted((ROOT / "examples").glob("*.py")) if path.stem != "nearest_mean"]
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_an_example_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
     assert re.search(EXPECTED[script.name], capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))])
+def test_the_example_learner_learns():
+    model = runpy.run_path(str(ROOT / "examples/nearest_mean.py"))["NearestMean"]()
+    model.partial_fit(*bars(40))
+    model.partial_fit(*bars(40, (4, 6)))
+    images, labels = bars(40, (0, 1, 4, 6))
+    assert model.predict(images).tolist() == labels.tolist()
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
 def test_the_links_of_a_page_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{file}#{anchor}")
+    assert broken == []

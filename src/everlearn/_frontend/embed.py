@@ -1,14 +1,18 @@
 """A front end's features, with no model."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from everlearn._core.block import Features
 from everlearn._core.errors import InputError
+from everlearn._data.decode import ImageSpec
 from everlearn._data.feed import parts
-from everlearn._data.images import ImagesLike
+from everlearn._data.images import ImagesLike, as_pictures
 from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
+from everlearn._frontend.names import USUAL_BACKBONE
 from everlearn._frontend.speeds import Speed
 from everlearn._nn.devices import resolve_device
 
@@ -31,18 +35,35 @@ def embed(
         speed: `"fast"`, `"balanced"` or `"best"`, as for a model.
         device: Where to run a pretrained model.
     """
-    settings = FrontEndSettings.resolve(
-        {"backbone": backbone, "image_size": image_size, "speed": speed}
-    )
-    if settings.front_end == "pixels":
-        raise InputError(
-            f"backbone={backbone!r} has no features until it is trained; give a pretrained "
-            'model or "patches"'
-        )
-    front_end, rows = None, []
+    settings = {"backbone": backbone, "image_size": image_size, "speed": speed, "device": device}
+    embedder, rows = None, []
     for part in parts(images):
-        batch = checked(settings, part.images)
-        first = batch if len(batch) else np.zeros((1, 8, 8, 3), np.uint8)
-        front_end = front_end or new_front_end(settings, first, resolve_device(device))
-        rows.append(np.asarray(front_end.encode(batch).rows))
+        # A file object that cannot seek is read only once.
+        batch = part.images if backbone == "vectors" else as_pictures(part.images)
+        embedder = embedder or Embedder(settings, batch)
+        rows.append(embedder.transform(batch))
     return np.concatenate(rows)
+
+
+class Embedder:
+    """A front end that is sized by its first images, and made again when it is unpickled."""
+
+    def __init__(self, given: Mapping[str, Any], first: ImagesLike) -> None:
+        settings = FrontEndSettings.resolve({"backbone": USUAL_BACKBONE, **given})
+        if settings.front_end == "pixels":
+            raise InputError(
+                f"backbone={settings.backbone!r} has no features until it is trained; give a "
+                'pretrained model or "patches"'
+            )
+        if not isinstance(first, ImageSpec) and not len(first := checked(settings, first)):
+            first = np.zeros((1, 8, 8, 3), np.uint8)
+        self._given = given
+        self._front_end = new_front_end(settings, first, resolve_device(settings.device))
+        self.width = self._front_end.row_width
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Embedder, (self._given, self._front_end.spec or np.zeros((1, self.width)))
+
+    def transform(self, images: ImagesLike) -> Features:
+        blocks = map(self._front_end.complete, self._front_end.read_parts(images))
+        return np.concatenate([np.asarray(block.rows) for block in blocks])
