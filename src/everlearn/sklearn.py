@@ -12,6 +12,7 @@ from sklearn import base
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from everlearn._core.block import Indices
 from everlearn._core.errors import InputError
 from everlearn._data.feed import parts
 from everlearn._data.images import ImagesLike
@@ -34,8 +35,8 @@ class _Adapter(base.BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """As scikit-learn asks, a wrong setting is refused by `fit` and not here."""
-        own = super().get_params(deep=False)
-        vars(self).update({name: params.pop(name) for name in own if name in params})
+        for name in params.keys() & super().get_params(deep=False):
+            setattr(self, name, params.pop(name))
         self._settings = {**self._settings, **params}
         return self
 
@@ -133,8 +134,8 @@ class EverlearnClassifier(base.ClassifierMixin, _Adapter):
 
     def predict(self, X: ImagesLike) -> NDArray[Any]:
         """The most probable label of each row."""
-        best = self.predict_proba(X).argmax(1)
-        return np.take(self.classes_, best)
+        best: Indices = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
 
 
 class EverlearnTransformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, _Adapter):
