@@ -54,8 +54,13 @@ def natural_shape(picture: Picture) -> ImageSpec:
 
 def decode(picture: Picture, shape: ImageSpec) -> NDArray[np.uint8]:
     """Upright, opaque and squeezed to the square `shape`, with nothing cropped away."""
+    return decode_with_aspect(picture, shape)[0]
 
-    def squeeze(image: Image.Image) -> NDArray[np.uint8]:
+
+def decode_with_aspect(picture: Picture, shape: ImageSpec) -> tuple[NDArray[np.uint8], float]:
+    """Also its width over its height, before it was squeezed."""
+
+    def squeeze(image: Image.Image) -> tuple[NDArray[np.uint8], float]:
         if image is not picture:  # a caller's own image must stay as it is
             image.draft(None, (4 * shape.side, 4 * shape.side))  # JPEG decodes at reduced size
         flat = _over_white(_as_it_looks(image))
@@ -63,7 +68,8 @@ def decode(picture: Picture, shape: ImageSpec) -> NDArray[np.uint8]:
             flat = flat.convert("RGB")
         flat = flat.convert("L" if shape.channels == 1 else "RGB")
         method = shape.enlarging if max(flat.size) < shape.side else Image.Resampling.BILINEAR
-        return np.asarray(flat.resize((shape.side, shape.side), method)).reshape(shape.shape)
+        pixels = np.asarray(flat.resize((shape.side, shape.side), method)).reshape(shape.shape)
+        return pixels, flat.width / flat.height
 
     return _read(picture, squeeze)
 
