@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from everlearn import datasets, metrics
     from everlearn._cudos.learner import CUDOS
     from everlearn._frontend.embed import embed
+    from everlearn._monitor.monitor import Monitor
     from everlearn._varigrow.learner import VariGrow
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "FileError",
     "InputError",
     "ModelFileError",
+    "Monitor",
     "NotFittedError",
     "VariGrow",
     "__version__",
@@ -41,7 +43,12 @@ __all__ = [
 ]
 
 
-_LAZY = {"CUDOS": "_cudos.learner", "VariGrow": "_varigrow.learner", "embed": "_frontend.embed"}
+_LAZY = {
+    "Monitor": "_monitor.monitor",
+    "CUDOS": "_cudos.learner",
+    "VariGrow": "_varigrow.learner",
+    "embed": "_frontend.embed",
+}
 
 
 def __getattr__(name: str) -> object:

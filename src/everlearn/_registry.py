@@ -50,7 +50,7 @@ def create(method: str, **settings: Any) -> Any:
 
 
 def load(path: PathLike, *, device: str | None = None) -> Any:
-    """Open a saved model, ready to answer or to go on learning. No code is run from the file.
+    """Open a saved model or monitor, ready to go on. No code is run from the file.
 
     Args:
         path: A file written by `save` or by `everlearn learn`.
@@ -58,10 +58,11 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
             lacks that device.
     """
     from everlearn._learner.internals import reopened
+    from everlearn._monitor.internals import reopened_monitor
     from everlearn._nn.devices import is_available, resolve_device
 
     header, state = model_file.read(path)
-    if header["method"] not in methods():
+    if header["method"] not in (*methods(), "monitor"):
         raise ModelFileError(
             f"{path} holds a {header['method']!r} model, which this version lacks; "
             "upgrade Everlearn"
@@ -71,6 +72,8 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
     try:
         own = header["settings"]["device"]
         device = device or (own if is_available(own) else "auto")
+        if header["method"] == "monitor":
+            return reopened_monitor(header, state, device)
         return reopened(learner_class(header["method"]), header, state, device)
     except Exception as error:
         if isinstance(error, FileError) or isinstance(error.__cause__, ImportError):

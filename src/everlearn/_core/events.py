@@ -10,11 +10,12 @@ class Event:
 
     Attributes:
         kind: `"new_context"`, `"return"` to an earlier context, or `"max_contexts"` when a new
-            context was called for but the limit was reached.
+            context was called for but the limit was reached. A `Monitor`'s are all `"drift"`.
         sample: How many images the learner had examined when it decided.
         start: Position of the first image that it held back: its estimate of where the change was.
         context: The context that learns from here on, counted from 0.
-        causes: The tests that saw the change, such as `"energy"` or `"labels"`.
+        causes: The tests that saw the change, such as `"energy"` or `"labels"`. For drift, what
+            changed: `"new_kind"`, `"new_look"` or `"new_shares"`.
         score: The statistic of the first of those tests.
         threshold: The level above which that statistic counts as evidence.
     """

@@ -23,6 +23,8 @@ from everlearn._learner.journal import synchronised
 from everlearn._learner.predictor import Answers, Predictor, traceable
 from everlearn._monitor.contexts.description import stream_history
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
+from everlearn._monitor.internals import monitor_for
+from everlearn._monitor.monitor import Monitor
 from everlearn._nn.architectures import BackboneName, architecture, on_features
 from everlearn._nn.convnet import ConvNet
 from everlearn._nn.devices import full_precision, upload
@@ -104,6 +106,21 @@ class VariGrow(Classifier[VariGrowSettings]):
                     energies = committee.energies(Views.of(part))
             columns.append(energies.float().numpy())
         return np.concatenate(columns)
+
+    @synchronised
+    def monitor(self, *, false_alarm_every: int = 10_000) -> Monitor:
+        """A `Monitor` for which normal is what this model has learned. It never changes the model.
+
+        The reference is the stored images, of which there must be 50. A model that stores none
+        has no reference to give, so its monitor takes the first 300 arrivals as one.
+        """
+        self._check_fitted()
+        stored, labels = None, []
+        if isinstance(self._memory, StoredMemory) and self._settings.memory_size:
+            waiting = [*self._tracker.held, self._batcher.waiting]
+            stored = join([self._memory.reservoir.block(), *waiting])
+            labels = [self._labels.by_id[target] for target in stored.targets]
+        return monitor_for(self._settings, self._front_end, stored, labels, false_alarm_every)
 
     @property
     def _keeps_sources(self) -> bool:

@@ -1,0 +1,115 @@
+"""What kind of change the latest observations show, where it began, and in which of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtrc, ndtri
+
+from everlearn._core.block import Indices
+from everlearn._monitor.evidence import Floats
+from everlearn._monitor.reference import Points, Reference, cosines, on_sphere
+
+NEW_KIND, NEW_LOOK, NEW_SHARES = "new_kind", "new_look", "new_shares"
+_FEWEST = 4
+_NEIGHBOURS = 8
+NEW = 0.9
+_MOVED = 0.16
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: str
+    start: int
+    """Counted among the points that were explained, as are `showing`."""
+    showing: Indices
+    """The points that show the change, the clearest first."""
+
+
+def explain(reference: Reference, points: Points, test: str, age: int) -> Explanation:
+    """`points` are the latest observations, and `test` has been gaining on the last `age`."""
+    first = max(len(points) - 2 * age - 30, 0)
+    scores = _SCORES[test](reference, points[first:], max(age, 1))
+    start = _change_point(scores, max(age, 1))
+    since = points[first + start :]
+    order = np.argsort(-scores[start:], kind="stable")
+    showing = order[: max(int((scores[start:] >= scores[start:].max() / 2).sum()), _FEWEST)]
+    if _moved_together(reference, since):
+        cause = NEW_LOOK
+    elif test == "distance" or newness(reference, since[showing]) > NEW:
+        cause = NEW_KIND
+    else:
+        cause = NEW_LOOK if test == "look" else NEW_SHARES
+    return Explanation(cause, first + start, first + start + showing)
+
+
+def newness(reference: Reference, points: Points) -> float:
+    """About 0.5 for images of one known class, and well over 1 for those of a new kind.
+
+    A new kind is far from the reference, and its images differ from it in the same way.
+    """
+    arrivals = reference.meet(points)
+    far = _strangeness(reference, np.array([arrival.cosines[-1] for arrival in arrivals]))
+    if len(points) < _FEWEST:
+        return float(far.mean())
+    residuals = np.stack([arrival.residual for arrival in arrivals])
+    alike = np.sort(cosines(residuals, residuals))[:, -_FEWEST:-1] / reference.residual_spread
+    # The best three of many are alike by chance.
+    chance = -ndtri(2 / max(len(points), 8)) - 0.7
+    return float(far.mean() + 0.3 * (alike.mean() - chance))
+
+
+def _moved_together(reference: Reference, points: Points) -> bool:
+    """Whether images of unrelated things differ from the reference in the same way."""
+    arrivals = reference.meet(points)
+    likes = on_sphere(np.stack([reference.points[each.nearest].sum(axis=0) for each in arrivals]))
+    unrelated = cosines(likes, likes) < reference.pair_mean + 0.3 * reference.pair_spread
+    if unrelated.mean() < 0.35 or len(points) < 2 * _FEWEST:
+        return False
+    residuals = np.stack([arrival.residual for arrival in arrivals])
+    alike = cosines(residuals, residuals) / reference.residual_spread
+    overall = alike[~np.eye(len(points), dtype=bool)].mean()
+    return bool(alike[unrelated].mean() > max(_MOVED, 0.35 * overall))
+
+
+def _change_point(scores: Floats, age: int) -> int:
+    """Where scores near 0 give way to those of the last `age`."""
+    gains = np.cumsum((scores - 0.4 * scores[-age:].mean())[::-1])
+    return len(scores) - 1 - int(gains.argmax())
+
+
+def _strangeness(reference: Reference, closeness: Points) -> Floats:
+    return np.asarray(-ndtri(np.clip(reference.share_stranger(closeness), 0.001, 0.999)))
+
+
+def _by_company(reference: Reference, points: Points, age: int) -> Floats:
+    """How unusually many of each point's neighbours are among the last `age`."""
+    latest = points[-age - _FEWEST :]
+    similar = cosines(points, np.concatenate([latest, reference.points]))
+    np.fill_diagonal(similar[-len(latest) :], -1)
+    company = (np.argsort(-similar, kind="stable")[:, :_NEIGHBOURS] < len(latest)).sum(axis=1)
+    p = bdtrc(company - 1, _NEIGHBOURS, len(latest) / similar.shape[1])
+    return np.asarray(np.clip(-np.log10(p.clip(1e-9)) - 1, 0, 2))
+
+
+def _by_residual(reference: Reference, points: Points, age: int) -> Floats:
+    residuals = np.stack([arrival.residual for arrival in reference.meet(points)])
+    alike = cosines(residuals, residuals[-age - 1 :]).astype(np.float64)
+    np.fill_diagonal(alike[-age - 1 :], 0)
+    return np.asarray(alike.mean(axis=1))
+
+
+def _by_distance(reference: Reference, points: Points, age: int) -> Floats:
+    return _strangeness(reference, cosines(points, reference.points).max(axis=1))
+
+
+def _by_likeness(reference: Reference, points: Points, age: int) -> Floats:
+    direction = on_sphere(points[-age:].mean(axis=0) - reference.points.mean(axis=0))
+    return np.asarray(cosines(points, direction) - cosines(reference.points, direction).mean())
+
+
+_SCORES = {
+    "company": _by_company,
+    "look": _by_residual,
+    "distance": _by_distance,
+    "shares": _by_likeness,
+}

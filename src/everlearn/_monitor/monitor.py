@@ -1,0 +1,202 @@
+"""Noticing change in a stream of unlabelled images."""
+
+import threading
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any, Self
+
+from pydantic import Field
+
+from everlearn._core.block import Block, State
+from everlearn._core.errors import InputError, NotFittedError
+from everlearn._core.events import Event
+from everlearn._core.files import PathLike
+from everlearn._data.images import ImagesLike
+from everlearn._data.labels import LabelsLike
+from everlearn._frontend.choice import FrontEndSettings
+from everlearn._monitor.groups import Group
+from everlearn._monitor.normal import check_size, read_sample
+from everlearn._monitor.watch import WARM_UP, Watch
+from everlearn._nn.devices import resolve_device
+from everlearn._storage import model_file
+
+
+class MonitorSettings(FrontEndSettings):
+    backbone: str = "patches"
+    false_alarm_every: int = Field(default=10_000, ge=100, le=10**12)
+
+
+_LEARNERS_ONLY = {"preset", "batch_size", "check_every", "learning_rate"}
+
+
+class Monitor:
+    """Tells when a stream of images stops being like a reference, how, and in which images.
+
+    How the stream is cut into calls does not matter. Threads may share a monitor.
+
+    Args:
+        backbone: `"patches"`, which needs no download; a pretrained model's name or folder, which
+            is far better on photographs; or `"vectors"` for your own features.
+        false_alarm_every: The least mean number of images between alarms while nothing changes.
+        seed: Fixes all randomness.
+        **settings: The front end's: `image_size`, `channels`, `speed` and `device`.
+    """
+
+    def __init__(
+        self,
+        backbone: PathLike = "patches",
+        *,
+        false_alarm_every: int = 10_000,
+        seed: int = 0,
+        **settings: Any,
+    ) -> None:
+        if idle := sorted(_LEARNERS_ONLY & settings.keys()):
+            raise InputError(f"a Monitor does not train, so it has no setting {idle[0]!r}")
+        own = {"backbone": backbone, "false_alarm_every": false_alarm_every, "seed": seed}
+        self._settings = MonitorSettings.resolve({**own, **settings})
+        if self._settings.front_end == "pixels":
+            raise InputError(
+                f"backbone={backbone!r} has no features until it is trained; give a pretrained "
+                'model, "patches" or "vectors"'
+            )
+        self._device = resolve_device(self._settings.device)
+        self._lock = threading.RLock()
+        self._watch: Watch | None = None
+        self._events: list[Event] = []
+        self._accepted = 0
+        self._notes: State = {}
+
+    def __repr__(self) -> str:
+        backbone, rate = self._settings.backbone, self._settings.false_alarm_every
+        return f"Monitor({backbone!r}, false_alarm_every={rate})"
+
+    def __getstate__(self) -> State:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A copy of every setting."""
+        return self._settings.model_dump(exclude=_LEARNERS_ONLY)
+
+    @property
+    def n_seen_(self) -> int:
+        """Images given to `update` so far."""
+        return self._watch.n_seen if self._watch else 0
+
+    @property
+    def events_(self) -> list[Event]:
+        """The alarms so far, oldest first."""
+        return list(self._events)
+
+    @property
+    def changed_(self) -> bool:
+        """Whether the change behind the last alarm still lasts."""
+        return self._watch is not None and self._watch.changed
+
+    def fit(self, images: ImagesLike, labels: LabelsLike = None) -> Self:
+        """Take `images` as normal, and start afresh.
+
+        Args:
+            images: At least 50, with frames of video in their order. Of more than 2,048, only a
+                random 2,048 are read.
+            labels: Optional. They name the known class that an alarm or a group is nearest to.
+        """
+        settings = self._settings
+        front_end, block, names = read_sample(settings, self._device, images, labels)
+        check_size(len(block), "the reference has", "give more")
+        watch = Watch(front_end, settings.false_alarm_every, settings.seed)
+        watch.set_normal(block, names, shares_known=True)
+        with self._lock:
+            self._watch, self._events, self._accepted = watch, [], 0
+        return self
+
+    def update(self, images: ImagesLike) -> list[Event]:
+        """Examine the next images of the stream, and return the alarms that they raised."""
+        blocks = self._fitted().front_end.read_parts(images)
+        return [event for block in blocks for event in self._take(block)]
+
+    def groups(self) -> list[Group]:
+        """The new kinds of image among the latest few thousand arrivals, the largest first."""
+        with self._lock:
+            return self._fitted().groups()
+
+    def dismiss(self, image_ids: Collection[int]) -> Self:
+        """Leave the arrivals with these `Group.image_ids` out of every group."""
+        with self._lock:
+            self._fitted().dismiss(image_ids)
+        return self
+
+    def accept(self) -> Self:
+        """Take what has arrived as normal from now on, beside what was normal before."""
+        with self._lock:
+            watch = self._fitted()
+            if watch.normal is None:
+                check_size(len(watch.arrivals), "the monitor has had", "call update first")
+                watch.end_warm_up()
+            elif len(watch.arrivals):
+                watch.accept()
+                self._accepted += 1
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        """The alarms with their pictures, the groups and the evidence, as plain data and arrays."""
+        with self._lock:
+            watch = self._fitted()
+            return {
+                "settings": self.settings,
+                "n_seen": watch.n_seen,
+                "reference_size": len(watch.normal.block) if watch.normal else 0,
+                "warming_up": 0 if watch.normal else WARM_UP - len(watch.arrivals),
+                "changed": watch.changed,
+                "has_pictures": watch.front_end.spec is not None,
+                "events": [asdict(event) for event in self._events],
+                "alarms": [dict(alarm) for alarm in watch.history.alarms],
+                "groups": [asdict(group) for group in watch.groups()],
+                "evidence": watch.history.evidence(),
+            }
+
+    def save(self, path: PathLike) -> None:
+        """Write everything needed to go on into one file, which `everlearn.load` opens."""
+        with self._lock:
+            watch, state = self._watch, {}
+            front_end = watch and watch.front_end
+            header = {
+                "method": "monitor",
+                "classes": [],
+                "n_seen": self.n_seen_,
+                "n_contexts": self._accepted + (watch is not None),
+                "parameters": 0,
+                "image_shape": front_end and front_end.spec and front_end.spec.shape,
+                "events": [asdict(event) for event in self._events],
+                "settings": self.settings,
+                "unfinished": self._notes or None,
+            }
+            if watch:
+                header |= watch.front_end.record()
+                state = {"front_end": watch.front_end.state(), "watch": watch.state()}
+            model_file.write(path, header, state)
+
+    def _take(self, block: Block) -> list[Event]:
+        with self._lock:
+            events = [
+                Event(
+                    kind="drift",
+                    sample=finding.sample,
+                    start=finding.start,
+                    context=self._accepted,
+                    causes=(finding.cause,),
+                    score=finding.score,
+                    threshold=float(self._settings.false_alarm_every),
+                )
+                for finding in self._fitted().take(block)
+            ]
+            self._events += events
+        return events
+
+    def _fitted(self) -> Watch:
+        if self._watch is None:
+            raise NotFittedError("this Monitor has no reference; call fit with normal images")
+        return self._watch

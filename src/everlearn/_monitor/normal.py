@@ -1,0 +1,100 @@
+"""The images that a monitor takes as normal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+
+from everlearn._core.block import Block, Indices, State, join
+from everlearn._core.errors import InputError
+from everlearn._core.seeds import generator
+from everlearn._core.wording import counted
+from everlearn._data.feed import parts
+from everlearn._data.images import ImagesLike
+from everlearn._data.labels import Label, LabelsLike, as_labels
+from everlearn._frontend.base import FrontEnd
+from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
+from everlearn._monitor.reference import MAX_ROWS, MIN_ROWS, Points, Reference, Space
+
+_SMALLEST_ERA = 16
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Beside each point of a reference, its picture, its source and its label, if it has one."""
+
+    space: Space
+    block: Block
+    labels: list[Label | None]
+
+    def extended(
+        self, reference: Reference, block: Block, points: Points, seed: int, *, new_era: bool
+    ) -> tuple[Self, Reference]:
+        """With more images, which displace older ones if there is no room for both."""
+        added = np.arange(len(block))[-MAX_ROWS // 2 :]
+        kept = _sample(len(reference), MAX_ROWS - len(added), seed)
+        eras = [0]
+        for start in (*kept.searchsorted(reference.eras[1:]).tolist(), *[len(kept)] * new_era):
+            if min(start - eras[-1], len(kept) + len(added) - start) >= _SMALLEST_ERA:
+                eras.append(start)
+        labels = [self.labels[row] for row in kept] + [None] * len(added)
+        normal = replace(self, block=join([self.block[kept], block[added]]), labels=labels)
+        return normal, Reference(np.concatenate([reference.points[kept], points[added]]), eras)
+
+    def commonest_label(self, rows: Indices) -> Label | None:
+        named = [label for row in rows.flat if (label := self.labels[row]) is not None]
+        return max(named, key=named.count, default=None)
+
+    def state(self) -> State:
+        return {"space": self.space.state(), "block": self.block.state(), "labels": self.labels}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(Space(**state["space"]), Block.from_state(state["block"]), state["labels"])
+
+
+def read_sample(
+    settings: FrontEndSettings, device: torch.device, images: ImagesLike, labels: LabelsLike
+) -> tuple[FrontEnd, Block, list[Label | None]]:
+    """Up to `MAX_ROWS` random images in their order, and a front end that is sized for them.
+
+    Each image draws a lot, and is read only if its lot is among the lowest so far.
+    """
+    rng, lots = generator(settings.seed, "reference"), np.zeros(0)
+    front_end, names = None, np.zeros(0, object)
+    blocks: list[Block] = []
+    for part in parts(images, labels):
+        batch = checked(settings, part.images)
+        count = len(batch)
+        if front_end is None and not count:
+            check_size(0, "the reference has", "give more")
+        given = [None] * count if part.labels is None else as_labels(part.labels, count)
+        lots = np.concatenate([lots, rng.random(count)])
+        kept = np.sort(lots.argsort()[:MAX_ROWS])
+        old, new = kept[kept < len(names)], kept[kept >= len(names)] - len(names)
+        batch = batch[new] if isinstance(batch, np.ndarray) else [batch[row] for row in new]
+        front_end = front_end or new_front_end(settings, batch, device)
+        blocks = [join([*(block[old] for block in blocks), front_end.read(batch)])]
+        lots, names = lots[kept], np.concatenate([names, np.array(given, object)])[kept]
+    assert front_end
+    return front_end, blocks[0], names.tolist()
+
+
+def _sample(count: int, most: int, seed: int) -> Indices:
+    """Up to `most` of so many rows, in their order."""
+    return np.sort(generator(seed, "reference").permutation(count)[:most])
+
+
+def check_size(count: int, holder: str, advice: str) -> None:
+    if count < MIN_ROWS:
+        raise InputError(
+            f"{holder} {counted(count, 'image')}, but a monitor needs at least {MIN_ROWS} to "
+            f"keep its rate of false alarms, and is quickest with 1,000; {advice}"
+        )
+
+
+def cells_by_label(labels: Sequence[Label | None]) -> Indices:
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    return np.array([numbers[label] for label in labels], np.int64)

@@ -1,0 +1,191 @@
+"""A stream of blocks against one idea of normal: its alarms, its groups and its history."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from everlearn._core.block import Block, Indices, State
+from everlearn._data.labels import Label
+from everlearn._frontend.base import FrontEnd
+from everlearn._frontend.patch_front_end import PatchFrontEnd
+from everlearn._monitor.alarms import Alarms, Finding
+from everlearn._monitor.groups import Group, find_groups
+from everlearn._monitor.history import History
+from everlearn._monitor.normal import Normal, cells_by_label
+from everlearn._monitor.pool import Arrivals, Pool
+from everlearn._monitor.reference import Points, Reference, Space, cosines
+from everlearn._monitor.sequential import SequentialTest
+from everlearn._monitor.shares import find_cells
+
+WARM_UP = 300
+POOL = 4096
+_KEPT = 3072  # when the pool is full
+_KEPT_IN_GROUPS = 2048
+_AT_ONCE = 128
+
+
+class Watch:
+    """Until it is given a reference, it gathers the first `WARM_UP` arrivals as one."""
+
+    def __init__(self, front_end: FrontEnd, false_alarm_every: int, seed: int) -> None:
+        self.front_end, self._rate, self._seed = front_end, false_alarm_every, seed
+        self.n_seen = 0
+        self.history = History()
+        self.normal: Normal | None = None
+        self._alarms: Alarms | None = None
+        self._pool = Pool(self._arrivals(front_end.nothing(), self._no_points(0)))
+        self._grouped: list[Indices] | None = None
+
+    @property
+    def changed(self) -> bool:
+        """Whether the change behind the last alarm still lasts."""
+        return self._alarms is not None and self._alarms.changed
+
+    @property
+    def arrivals(self) -> Arrivals:
+        return self._pool.all()
+
+    def set_normal(
+        self, block: Block, labels: Sequence[Label | None], *, shares_known: bool
+    ) -> None:
+        block = self._bare(block)
+        rows = self.front_end.complete(block).rows
+        assert rows is not None
+        space = Space.around(rows)
+        reference = Reference(space(rows))
+        cells = find_cells(reference, self._seed) if shares_known else cells_by_label(labels)
+        shown = replace(block, features=None)[np.arange(len(block))]
+        self.normal = Normal(space, shown, list(labels))
+        self._arm(SequentialTest(reference, cells, shares_known=shares_known))
+
+    def take(self, block: Block) -> list[Finding]:
+        block, findings = self._bare(block), []
+        while len(block):
+            room = (POOL if self.normal else WARM_UP) - len(self._pool)
+            part, block = block[: min(room, _AT_ONCE)], block[min(room, _AT_ONCE) :]
+            findings += self._take(part)
+            if self.normal is None and len(self._pool) == WARM_UP:
+                self.end_warm_up()
+            elif len(self._pool) == POOL:
+                self._make_room()
+        return findings
+
+    def end_warm_up(self) -> None:
+        gathered = self.arrivals
+        self.set_normal(gathered.block, [None] * len(gathered), shares_known=True)
+        self._keep(gathered[:0])
+
+    def groups(self) -> list[Group]:
+        return [self._group(self.arrivals[rows]) for rows in self._group_rows()]
+
+    def dismiss(self, image_ids: Collection[int]) -> None:
+        self._keep(self.arrivals[~np.isin(self.arrivals.block.ids, list(image_ids))])
+
+    def accept(self) -> None:
+        assert self.normal
+        assert self._alarms
+        seen, changed = self.arrivals[self.arrivals.observed], self.changed
+        if changed:  # what came before the change is in the reference's likeness already
+            seen = seen[seen.positions >= self.history.alarms[-1]["start"]]
+        self.normal, reference = self.normal.extended(
+            self._alarms.test.reference, seen.block, seen.points, self._seed, new_era=changed
+        )
+        cells, known = find_cells(reference, self._seed), self._alarms.test.shares_known
+        alarms = self._arm(SequentialTest(reference, cells, shares_known=known))
+        if changed:
+            alarms.carry_on(seen.points)
+        self._keep(seen[:0])
+
+    def _take(self, part: Block) -> list[Finding]:
+        if self.normal is None or self._alarms is None:
+            self._pool.add(self._arrivals(part, self._no_points(len(part))))
+            self.n_seen += len(part)
+            return []
+        arrivals = self._arrivals(replace(part, features=None), self._points(part))
+        findings: list[Finding] = []
+        for row, (observed, finding) in enumerate(
+            self._alarms.follow(arrivals.points, self.n_seen)
+        ):
+            arrivals.observed[row] = observed
+            self.history.note_evidence(self.n_seen + row, self._alarms.test.total)
+            findings += [finding] if finding else []
+        self._pool.add(arrivals)
+        self.n_seen, self._grouped = self.n_seen + len(part), None
+        for finding in findings:
+            self.history.note_alarm(
+                finding, self.arrivals, self.normal, self._alarms.test.reference
+            )
+        return findings
+
+    def _make_room(self) -> None:
+        """Ordinary images go first, the oldest of them before the others."""
+        grouped = np.sort(np.concatenate([np.zeros(0, np.int64), *self._group_rows()]))
+        worth = np.arange(POOL)
+        worth[grouped[-_KEPT_IN_GROUPS:]] += POOL
+        self._keep(self.arrivals[np.sort(worth.argsort()[-_KEPT:])])
+
+    def _group_rows(self) -> list[Indices]:
+        if self._alarms is None:
+            return []
+        if self._grouped is None:
+            reference, arrivals = self._alarms.test.reference, self.arrivals
+            self._grouped = find_groups(reference, arrivals.points, arrivals.observed)
+        return self._grouped
+
+    def _group(self, members: Arrivals) -> Group:
+        assert self.normal
+        assert self._alarms
+        nearest = cosines(members.points, self._alarms.test.reference.points).argmax(axis=1)
+        return Group(
+            id=int(members.positions[0]),
+            positions=members.positions.tolist(),
+            sources=members.block.sources.tolist(),
+            nearest_label=self.normal.commonest_label(nearest),
+            image_ids=members.block.ids.tolist(),
+            previews=members.block.images,
+        )
+
+    def _arm(self, test: SequentialTest) -> Alarms:
+        self._alarms, self._grouped = Alarms(test, self._rate, self._seed), None
+        return self._alarms
+
+    def _keep(self, arrivals: Arrivals) -> None:
+        self._pool, self._grouped = Pool(arrivals), None
+
+    def _bare(self, block: Block) -> Block:
+        """Without patch features, which are larger than their pixels and quick to make again."""
+        features = None if isinstance(self.front_end, PatchFrontEnd) else block.features
+        return replace(block, features=features, patches=None)
+
+    def _points(self, block: Block) -> Points:
+        assert self.normal
+        rows = self.front_end.complete(block).rows
+        assert rows is not None
+        return self.normal.space(rows)
+
+    def _no_points(self, count: int) -> Points:
+        return np.zeros((count, self.front_end.row_width + 1), np.float32)
+
+    def _arrivals(self, block: Block, points: Points) -> Arrivals:
+        positions = np.arange(self.n_seen, self.n_seen + len(block))
+        return Arrivals(block, positions, points.astype(np.int16), np.ones(len(block), bool))
+
+    def state(self) -> State:
+        return {
+            "n_seen": self.n_seen,
+            "history": self.history.state(),
+            "normal": self.normal and self.normal.state(),
+            "alarms": self._alarms and self._alarms.state(),
+            "pool": self.arrivals.state(),
+        }
+
+    def restored(self, state: State) -> Self:
+        self.n_seen, self.history = state["n_seen"], History.from_state(state["history"])
+        self.normal = state["normal"] and Normal.from_state(state["normal"])
+        self._alarms = state["alarms"] and Alarms.from_state(
+            state["alarms"], self._rate, self._seed
+        )
+        self._keep(Arrivals.from_state(state["pool"]))
+        return self
