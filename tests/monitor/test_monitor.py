@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import everlearn
+from everlearn._monitor.internals import renew
 from tests.helpers import GENERATIVE, bars, small
 from tests.monitor.streams import HAZE, causes, clips, fitted, labelled, steady, with_new
 
@@ -129,3 +130,15 @@ def test_a_generator_of_pairs_gives_the_reference_that_arrays_do(tmp_path):
     whole = everlearn.Monitor("vectors").fit(rows, labels)
     assert lazy.update(iter(STREAM)) == whole.update(STREAM)
     assert saved_bytes(lazy, tmp_path / "lazy") == saved_bytes(whole, tmp_path / "whole")
+
+
+def test_a_named_group_becomes_normal_and_the_other_stays():
+    model = small("varigrow", backbone="vectors", memory_size=800).partial_fit(*labelled(500, 1))
+    monitor, rows = model.monitor(), with_new(300, 2, new=(8, 9))[0]
+    assert len(monitor.update(rows)) == 1
+    named, other = monitor.groups()
+    renew(monitor, model.partial_fit(rows[named.positions], [20] * len(named)).monitor())
+    assert monitor.update(with_new(200, 3, new=(8, 9))[0]) == []
+    (group,) = monitor.groups()
+    assert set(other.positions) <= set(group.positions)
+    assert monitor.n_seen_ == 500

@@ -58,6 +58,19 @@ class Alarms:
         if len(since) >= _FEWEST:
             self._start_second(since[-_SECOND_SIZES[-1] :])
 
+    def take_over(self, before: "Alarms | None", points: Points, positions: list[int]) -> None:
+        """Go on from alarms against another reference, given their latest observations."""
+        for arrival, position in zip(self.test.reference.meet(points), positions, strict=True):
+            self.test.add(arrival, position)
+            self._cap()
+        if before is not None and before.changed:
+            self.carry_on(points[:0])
+            self._calm = before._calm
+
+    def _cap(self) -> None:
+        for evidence in self.test.evidence.values():
+            evidence.cap(self._threshold)
+
     def _alarm(self, position: int) -> Finding | None:
         finding = self._find(self.test, position)
         if finding is None:
@@ -85,8 +98,7 @@ class Alarms:
         total = self.test.total
         if total >= self._threshold:
             self._calm = 0
-            for evidence in self.test.evidence.values():
-                evidence.cap(self._threshold)
+            self._cap()
         self._calm += total < 3 * math.sqrt(self._threshold)
         if self._calm >= _OVER:
             self.changed, self._second = False, None

@@ -53,6 +53,7 @@ class History:
             "sources": after.block.sources.tolist(),
             "after": after.block.images,
             "before": normal.block.images[before],
+            "after_ids": after.block.ids.tolist(),
             "before_ids": normal.block.ids[before].tolist(),
             "before_labels": [normal.labels[row] for row in before],
         }

@@ -57,6 +57,15 @@ def reopened_monitor(
     return monitor
 
 
+def renew(monitor: Monitor, fresh: Monitor) -> None:
+    """After a model has learned, give its `monitor` the reference of a `fresh` one of that model.
+
+    The count of images, the alarms so far and the arrivals that are held all stay.
+    """
+    with monitor._lock:
+        monitor._fitted().adopt(fresh._fitted())
+
+
 def front_end_of(monitor: Monitor) -> FrontEnd:
     """`update` also takes the blocks that it reads."""
     return monitor._fitted().front_end

@@ -16,7 +16,7 @@ from everlearn._monitor.history import History
 from everlearn._monitor.normal import Normal, cells_by_label
 from everlearn._monitor.pool import Arrivals, Pool
 from everlearn._monitor.reference import Points, Reference, Space, cosines
-from everlearn._monitor.sequential import SequentialTest
+from everlearn._monitor.sequential import WINDOW, SequentialTest
 from everlearn._monitor.shares import find_cells
 
 WARM_UP = 300
@@ -98,12 +98,23 @@ class Watch:
             alarms.carry_on(seen.points)
         self._keep(seen[:0])
 
+    def adopt(self, other: "Watch") -> None:
+        """Take the reference of `other`, and judge the arrivals that are held by that."""
+        if other._alarms is None:
+            return
+        before, test, self.normal = self._alarms, other._alarms.test, other.normal
+        points = self._points(self.arrivals.block)
+        self._keep(replace(self.arrivals, packed_points=points.astype(np.int16)))
+        alarms = self._arm(SequentialTest(test.reference, test.cells, shares_known=False))
+        latest = self.arrivals[self.arrivals.observed][-WINDOW:]
+        alarms.take_over(before, latest.points, latest.positions.tolist())
+
     def _take(self, part: Block) -> list[Finding]:
         if self.normal is None or self._alarms is None:
             self._pool.add(self._arrivals(part, self._no_points(len(part))))
             self.n_seen += len(part)
             return []
-        arrivals = self._arrivals(replace(part, features=None), self._points(part))
+        arrivals = self._arrivals(part, self._points(part))
         findings: list[Finding] = []
         for row, (observed, finding) in enumerate(
             self._alarms.follow(arrivals.points, self.n_seen)
