@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+LOWEST := .venv-lowest
+PYTEST = OMP_NUM_THREADS=1 $(1)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test test-all lint install package-check
+.PHONY: demo test test-all test-lowest lint install package-check
 
 demo: $(READY)
 	$(BIN)/everlearn demo
 
 test: $(READY)
-	$(PYTEST) -m "not slow"
+	$(call PYTEST,$(BIN)) -m "not slow"
 
 test-all: $(READY)
-	$(PYTEST)
+	$(call PYTEST,$(BIN))
+
+# Every `>=` in pyproject.toml becomes `==`, in an environment of its own.
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(LOWEST)
+	sed -E 's/\[[a-z]+\]>=/>=/g' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/pins.txt --editable ".[dev]"
+	$(call PYTEST,$(LOWEST)/bin)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ def load(
 
     Args:
         source: A folder of class folders, a flat folder, a folder with `metadata.csv` or
-            `metadata.jsonl`, a zip or tar archive of one, a CSV manifest, an `.npz`, or a name:
-            `mnist`, `fashion-mnist`, `cifar10`, `cifar100`, `digits` or `rooms`.
+            `metadata.jsonl`, a zip or tar archive of one, a CSV manifest, a video, an `.npz`, or
+            a name: `mnist`, `fashion-mnist`, `cifar10`, `cifar100`, `digits` or `rooms`.
         split: The part to read, where the source has both.
         data_dir: Where to look first for a named set, before `EVERLEARN_DATA` and the cache.
         download: Whether to fetch a named set that is nowhere to be found.

@@ -46,7 +46,7 @@ def test_an_exif_rotation_is_applied(tmp_path):
     assert decode(tmp_path / "turned.png", ImageSpec(8, 1))[:, -1].min() == 255
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF"])
 def test_the_format_is_found_from_the_content(tmp_path, kind):
     decoding._readable_formats()
     path = write_image(tmp_path / "picture.JPEG", size=(64, 64), format=kind)

@@ -79,6 +79,7 @@ def test_an_image_without_a_row_is_noted_and_still_predicted(tmp_path):
 def test_other_metadata_leaves_the_class_folders_in_force(tmp_path, name, content):
     (tree(tmp_path, "cat/a.png") / name).write_text(content)
     assert load(tmp_path).labels.tolist() == ["cat"]
+    assert load(tmp_path).notes[0].startswith(f"Took no labels from {name}")
 
 
 @pytest.mark.parametrize(

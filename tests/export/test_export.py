@@ -32,7 +32,7 @@ def grown(model):
 def check_agreement(model, answer, path):
     """On images that the export's own check has not used, and that leave the model in doubt."""
     one, other = bars(33, (0, 1, 4, 6), seed=7)[0], bars(33, (1, 3, 4), seed=8)[0]
-    images = to_working_size(one // 2 + other // 2, model._front_end.spec)
+    images = to_working_size((one // 2 + other // 2)[..., None], model._front_end.spec)
     session = onnxruntime.InferenceSession(path)
     (port,) = session.get_inputs()
     assert (port.type, port.shape) == ("tensor(uint8)", ["batch", *model.image_shape_])

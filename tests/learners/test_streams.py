@@ -19,6 +19,15 @@ def test_no_change(method):
     assert (model.n_contexts_, model.events_) == (1, [])
 
 
+@pytest.mark.slow
+def test_false_alarms_are_rare(method):
+    """No alarm in 30,000 images puts their rate below 1 in 10,000, with 95% confidence."""
+    for seed in range(1, 7):
+        classes = tuple(range(seed + 1))
+        model = small(method, seed=seed).partial_fit(*bars(5000, classes, seed)).flush()
+        assert (seed, model.events_) == (seed, [])
+
+
 def test_one_change_with_the_same_labels(method):
     model = small(method).partial_fit(*chain(A, B))
     (event,) = model.events_

@@ -68,7 +68,9 @@ class _Reader:
         if self.table and (dataset := _as_listed(listing, self.table)):
             return dataset
         if not listing.loose and not listing.groups:
-            raise InputError(" ".join([f"{root} holds no images.", *_left_out(listing)]))
+            raise InputError(
+                " ".join([f"{root} holds no images.", *_left_out(listing, self.labelled)])
+            )
         if listing.loose and listing.groups and self.labelled:
             raise InputError(
                 f"{root} holds both folders of images ({folder_names(listing.groups)}) and loose "
@@ -76,7 +78,7 @@ class _Reader:
                 "move each loose image into a class folder, or out of the way"
             )
         if listing.loose:
-            return Dataset(images=listing.images(), notes=(*_left_out(listing),))
+            return Dataset(images=listing.images(), notes=(*_left_out(listing, self.labelled),))
         return self._classes(listing)
 
     def _wrapped(self, listing: Listing, is_split: bool) -> Path | None:
@@ -138,7 +140,7 @@ class _Reader:
         return folder, read[folder]
 
     def _classes(self, listing: Listing) -> Dataset:
-        groups, notes = listing.groups, [*_left_out(listing)]
+        groups, notes = listing.groups, [*_left_out(listing, self.labelled)]
         if inner := inner_splits(listing):
             chosen = {folder: splits[self.split][0] for folder, splits in inner.items()}
             groups = {
@@ -175,14 +177,17 @@ def _as_listed(listing: Listing, table: LabelTable) -> Dataset:
         images=files,
         labels=np.array([labels[file] for file in files]),
         ordered=False,
-        notes=(*notes, *_left_out(listing._replace(others=others))),
+        notes=(*notes, *_left_out(listing._replace(others=others), labelled=True)),
     )
 
 
-def _left_out(listing: Listing) -> Iterator[str]:
+def _left_out(listing: Listing, labelled: bool) -> Iterator[str]:
     if listing.empty:
         yield f"Left out {folder_names(listing.empty)}, with no image inside."
-    if others := listing.others:
+    tables = tables_in(listing, listing.root)
+    for table in tables if labelled else ():
+        yield f"Took no labels from {table.name}; that needs rows with file_name and label."
+    if others := [file for file in listing.others if file not in tables]:
         names = [str(file.relative_to(listing.root)) for file in others[:3]]
         example = ", ".join(names) + ", ..." * (len(others) > 3)
         yield f"Left out {counted(len(others), 'file')} without an image suffix: {example}."
