@@ -11,7 +11,10 @@ import torch
 
 from everlearn import datasets
 from everlearn._bench.provenance import hardware
+from everlearn._cli.heap import keep_freed_memory
 from everlearn._streams.splits import class_split, shuffled_rows
+
+keep_freed_memory()  # as the commands do
 
 RESULTS = Path(__file__).parent / "results"
 CIFAR_ORDER = np.random.RandomState(1993).permutation(100)

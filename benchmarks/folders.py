@@ -16,7 +16,8 @@ SHORT, CLASSES, SIDE = 10_000, 10, 32
 MEASURED = """
 import json, pathlib, re, sys, time
 import numpy, everlearn
-from everlearn._cli import answers, app, learn
+from everlearn._cli import answers, app, heap, learn
+heap.keep_freed_memory()
 start = time.process_time()
 {work}
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]

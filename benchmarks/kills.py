@@ -21,8 +21,8 @@ from PIL import Image
 import everlearn
 import everlearn._cli.learn
 from everlearn._cli import app, job
-from everlearn._cli import autosave as autosave
 from everlearn._storage import model_file
+from everlearn._workspace.workspace import Workspace
 
 PHASE = 500
 
@@ -46,7 +46,7 @@ def learn(data: Path, model: Path, method: str, kill_after: float | None = None)
     def work() -> None:
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        autosave.Autosave.is_due = lambda _: True
+        Workspace.is_due = lambda _: True
         job.IMAGES_PER_CALL = 32
         options = f"--method {method} --set width=0.125 --device cpu".split()
         app.app(["learn", str(data), "--model", str(model), *options])

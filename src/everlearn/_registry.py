@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from everlearn._core.errors import FileError, InputError, ModelFileError, reason
+from everlearn._core.errors import FileError, InputError, ModelFileError, is_out_of_memory, reason
 from everlearn._core.files import PathLike
 from everlearn._storage import model_file
 
@@ -78,6 +78,8 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
     except Exception as error:
         if isinstance(error, FileError) or isinstance(error.__cause__, ImportError):
             raise  # what is missing is another file, or an extra
+        if is_out_of_memory(error):
+            raise FileError(f"cannot read model {path}: out of memory") from error
         raise ModelFileError(
             f"{path} is damaged: its contents do not fit its header ({reason(error):.200})"
         ) from error

@@ -107,7 +107,7 @@ def test_images_without_labels_get_cudos(run):
         ("learn pets --model pets", "cannot read model pets"),
         ("predict pets --model m --out m", "would overwrite"),
         ("predict pets --model m --out m/out.csv", "cannot write"),
-        ("encode pets --model m --out codes.npy", "use predict"),
+        ("learn pets --model new --backbone vectors", "use it from Python"),
         ("encode pets --model m --out codes.txt", ".npy or .csv"),
         ("evaluate pets/cat --model m", "no labels"),
         ("inspect nothing", "No such file"),
@@ -117,6 +117,30 @@ def test_bad_input_gets_a_short_error_and_changes_nothing(run, pets, line, messa
     outcome = run(line, expect=2)
     assert message in outcome.err
     assert (outcome.out, Path("m").read_bytes(), Path("new").exists()) == ("", pets, False)
+
+
+def test_learn_says_what_it_found_and_what_has_no_effect(run):
+    write_classes(Path("pets"), bars(20), NAMES)
+    lines = run("learn pets --model m --set replay=generative --set herding=false").err.splitlines()
+    assert lines[0].startswith("Found 20 images in 2 classes: cat (")
+    assert [line for line in lines if "herding" in line] == [
+        "warning: setting herding has no effect: no images are stored"
+    ]
+
+
+def test_encode_needs_codes_or_fixed_features(run, pets):
+    run("encode pets --model m --out features.npy")
+    assert len(np.unique(np.load("features.npy"), axis=0)) == 200
+    small("er").partial_fit(*bars(10)).save("er")
+    assert "use predict" in run("encode pets --model er --out features.npy", expect=2).err
+
+
+def test_a_model_of_vectors_is_shown_but_reads_no_images(run):
+    everlearn.VariGrow(backbone="vectors").partial_fit(np.eye(4), [0, 0, 1, 1]).flush().save("m")
+    assert "0, 1" in run("inspect m").out
+    assert "4 images" in run("report m --out m.html").out
+    for command in ("learn", "predict", "evaluate"):
+        assert "use it from Python" in run(f"{command} digits --model m", expect=2).err
 
 
 def test_repeating_a_models_own_settings_is_no_conflict(run, pets):

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import autosave as autosave
-from everlearn._cli import follow as following
+from everlearn._cli import looks
 from everlearn._storage import model_file
+from everlearn._workspace.workspace import Workspace
 from tests.helpers import answers, bars, chain, inverted, small, write_classes, write_image
 
 INBOX = Path("inbox")
@@ -37,7 +37,7 @@ def follow(run, monkeypatch):
                 next(script)()
             return not signals
 
-        monkeypatch.setattr(following, "_rest", rest)
+        monkeypatch.setattr(looks, "_rest", rest)
         return run(f"{COMMAND} {options}", expect)
 
     return follow
@@ -115,6 +115,21 @@ def test_another_learn_in_between_keeps_the_record(follow, run):
     assert seen() == 13
 
 
+def test_the_library_keeps_the_record_and_the_names_of_the_files(follow):
+    write_classes(INBOX, bars(4))
+    follow()
+    everlearn.load("m").flush().save("m")
+    assert "No new image" in follow().err
+    sources = {entry["source"] for entry in everlearn.load("m").describe(pictures=4)["pictures"]}
+    assert sources == set(map(str, INBOX.glob("*/*")))
+
+
+def test_a_first_file_that_cannot_be_read_does_not_fix_the_working_size(follow):
+    (INBOX / "a.png").write_text("not an image")
+    follow(nothing, nothing, lambda: write_image(INBOX / "b.png", size=(30, 30)))
+    assert everlearn.load("m").image_shape_ == (30, 30, 3)
+
+
 def test_class_folders_may_appear_and_strays_are_named(follow):
     outcome = follow(
         nothing,
@@ -144,7 +159,7 @@ def test_without_shuffling_classes_come_oldest_first(follow):
 
 
 def test_it_saves_as_it_goes(follow, monkeypatch):
-    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
+    monkeypatch.setattr(Workspace, "is_due", lambda _: True)
     images, counts = bars(5)[0], []
     write_frames(images[:2])
     follow(nothing, lambda: write_frames(images[2:], 2), nothing, lambda: counts.append(seen()))

@@ -1,5 +1,7 @@
 import errno
+import hashlib
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -7,20 +9,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import everlearn
-from everlearn._cli import autosave as autosave
 from everlearn._cli.job import Job
 from everlearn._workspace import lock
-from tests.helpers import bars, there_and_back, write_classes
+from everlearn._workspace.workspace import Workspace, open_workspace
+from tests.helpers import bars, small, there_and_back, write_classes
 
 COMMAND = "learn stream.npz --epochs 2 --set width=0.25 --model"
 
 KILLED_WHILE_SAVING = """
 import os, signal
 from everlearn._cli import app
-from everlearn._cli import autosave as checkpoints
-checkpoints.Checkpoints.is_due = lambda _: True
+from everlearn._workspace.workspace import Workspace
+Workspace.is_due = lambda _: True
 syncs = iter(range(6, -1, -1))
 os.fsync = lambda _: next(syncs) or os.kill(os.getpid(), signal.SIGKILL)
 app.main()
@@ -78,7 +81,7 @@ def disk_fills_at_the_third_save(monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     def arm():
-        monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
+        monkeypatch.setattr(Workspace, "is_due", lambda _: True)
         monkeypatch.setattr(os, "fsync", sync)
 
     return arm
@@ -106,6 +109,48 @@ def test_other_data_does_not_take_up_a_stopped_job(run, disk_fills_at_the_third_
     assert everlearn.load("m").n_seen_ == 512 + 1200
 
 
+def test_a_job_that_an_older_release_stopped_goes_on(run):
+    """Its fingerprint was a digest of the pixels."""
+    images, labels = bars(300)
+    np.savez("stream.npz", images=images, labels=labels)
+    digest = hashlib.sha256(images.tobytes() + ascii((2, False, labels.tolist())).encode())
+    with open_workspace(Path("m")) as workspace:
+        workspace.model = everlearn.VariGrow(width=0.25).partial_fit(images[:256], labels[:256])
+        workspace.save(fingerprint=digest.hexdigest(), done=256)
+    assert "Going on from image 256" in run(f"{COMMAND} m").err
+    assert everlearn.load("m").n_seen_ == 600
+
+
+@pytest.mark.parametrize(
+    "allocate", [lambda: np.empty(2**60, np.uint8), lambda: torch.empty(2**60, dtype=torch.uint8)]
+)
+def test_running_out_of_memory_is_a_short_error(run, monkeypatch, allocate):
+    small("varigrow").partial_fit(*bars(10)).save("m")
+    before = Path("m").read_bytes()
+    for member in ("_step", "_build"):  # while it learns, and while it is opened
+        monkeypatch.setattr(everlearn.VariGrow, member, lambda *_: allocate())
+        assert "out of memory" in run("learn digits --model m", expect=2).err
+    assert Path("m").read_bytes() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("inspect m >/dev/full", "standard output: No space left"),
+        ("inspect m --json >&-", "standard output: it is closed"),
+        ("--help >/dev/full", "No space left"),
+        pytest.param("predict digits --model m >/dev/full", "No space", marks=pytest.mark.slow),
+    ],
+)
+def test_output_that_cannot_be_written_is_a_short_error(run, arguments, cause):
+    small("varigrow").partial_fit(*bars(10)).save("m")
+    line = f"{shlex.quote(sys.executable)} -m everlearn {arguments}"
+    done = subprocess.run(line, shell=True, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert cause in done.stderr.splitlines()[-1]
+
+
 def test_divergence_leaves_the_last_good_model(run, uninterrupted, monkeypatch):
     def spoil_later(model, images, labels):
         if model.n_seen_ == 2400 + 512:
@@ -114,7 +159,7 @@ def test_divergence_leaves_the_last_good_model(run, uninterrupted, monkeypatch):
 
     partial_fit = everlearn.VariGrow.partial_fit
     monkeypatch.setattr(everlearn.VariGrow, "partial_fit", spoil_later)
-    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
+    monkeypatch.setattr(Workspace, "is_due", lambda _: True)
     assert "diverged" in run(f"{COMMAND} whole", expect=2).err
     saved = everlearn.load("whole")
     assert saved.n_seen_ == 2400 + 512

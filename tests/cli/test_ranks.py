@@ -16,12 +16,12 @@ import pytest
 import torch
 
 import everlearn
-from everlearn._cli import autosave as autosave
 from everlearn._cli import learn
 from everlearn._data import images as image_reading
 from everlearn._frontend.torch_runner import TorchRunner
 from everlearn._learner.base import Learner
 from everlearn._workspace import lock
+from everlearn._workspace.workspace import Workspace
 from tests.backbones import save_backbone
 from tests.cli.launch import launch
 from tests.helpers import SIDE, SMALL, bars, chain, inverted, there_and_back, write_classes
@@ -64,7 +64,7 @@ def keep_copies(rank):
 
 
 def save_often(_rank):
-    autosave.Autosave.is_due = lambda _: True
+    Workspace.is_due = lambda _: True
 
 
 def midway(action, victim, rank):

@@ -9,14 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import everlearn
-from everlearn._cli import autosave as autosave
 from everlearn._cli import inputs
-from everlearn._cli.inputs import Source
 from everlearn._data import images as image_reading
-from everlearn._data.decode import ImageSpec
+from everlearn._frontend.backbone import Backbone
+from everlearn._learner.predictor import Predictor
+from everlearn._workspace.workspace import Workspace
+from tests.backbones import save_backbone
 from tests.helpers import bars, small, write_classes, write_image
 
 LEARN = "learn pets --epochs 2 --set width=0.25 --model"
@@ -62,7 +62,7 @@ def test_a_scratch_file_that_cannot_be_made_is_a_short_error(run, pets, monkeypa
 
 def test_the_very_last_file_is_checked_before_the_first_checkpoint(run, pets, monkeypatch):
     write_classes(pets, bars(300))
-    monkeypatch.setattr(autosave.Autosave, "is_due", lambda _: True)
+    monkeypatch.setattr(Workspace, "is_due", lambda _: True)
     (pets / "1" / "last.png").write_text("not an image")
     assert "last.png" in run(f"{LEARN} m --no-shuffle", expect=2).err
     assert not Path("m").exists()
@@ -70,11 +70,9 @@ def test_the_very_last_file_is_checked_before_the_first_checkpoint(run, pets, mo
 
 def test_answers_come_before_the_rest_is_decoded(run, pets, decoded, monkeypatch):
     small("varigrow").partial_fit(*bars(100)).save("m")
-    progress, answer = [], everlearn.VariGrow.predict_proba
+    progress, answer = [], Predictor.answer
     monkeypatch.setattr(
-        everlearn.VariGrow,
-        "predict_proba",
-        lambda model, images: progress.append(len(decoded)) or answer(model, images),
+        Predictor, "answer", lambda own, block: progress.append(len(decoded)) or answer(own, block)
     )
     for command in ("predict", "evaluate"):
         progress.clear(), decoded.clear()
@@ -105,14 +103,27 @@ def test_skipped_files_leave_names_labels_and_codes_in_line(run, pets):
     assert not Path("p.csv").exists()
 
 
-def test_decode_gives_everything_at_once(pets):
-    (pets / "0" / "0-bad.png").touch()
-    source = Source("pets", "train", None, skip_bad=True)
-    data, names = source.decode(source.open(labelled=True), ImageSpec(12, 1))
-    assert data.images.shape == (70, 12, 12, 1)
-    for image, label, name in zip(data.images, data.labels, names, strict=True):
-        assert label == Path(name).parent.name
-        np.testing.assert_array_equal(image[..., 0], Image.open(name))
+@pytest.mark.parametrize("options", ["", "--skip-bad"])
+def test_a_job_decodes_and_encodes_each_image_once(run, pets, decoded, monkeypatch, options):
+    """It asks the backbone once, so it does not rest on a cache that a large job would outgrow."""
+    save_backbone("resnet", Path("backbone"))
+    write_classes(Path("exam"), bars(10, seed=1))
+    asked, features = [], Backbone.features
+    monkeypatch.setattr(Backbone, "features", lambda b, x: asked.append(len(x)) or features(b, x))
+    network = "--backbone ./backbone --set image_size=16"
+    run(f"learn pets --epochs 3 --test exam {network} {options} --model m")
+    assert sum(asked) == len(decoded) == 80
+    model = everlearn.load("m")
+    for command in ("predict", "evaluate", "encode --out f.npy"):
+        asked.clear(), decoded.clear()
+        run(f"{command} pets --model m {options}")
+        assert sum(asked) == len(decoded) == 70
+    files = everlearn.datasets.load(pets).images
+    np.testing.assert_array_equal(np.load("f.npy"), everlearn.embed(files, "./backbone", 16))
+    stored = model.describe(pictures=70)["pictures"]
+    assert {(entry["source"], entry["label"]) for entry in stored} == {
+        (str(file), file.parent.name) for file in files
+    }
 
 
 def test_the_last_file_of_a_folder_can_set_the_working_size(run, pets):

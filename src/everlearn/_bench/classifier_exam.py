@@ -20,7 +20,7 @@ class ClassifierExam:
         self.figures: dict[str, bytes] = {}
 
     def evaluate(self, model: Any) -> None:
-        self.matrix.append([_accuracy(model, exam) for exam in self._exams[: len(self.matrix) + 1]])
+        self.matrix.append([accuracy(model, exam) for exam in self._exams[: len(self.matrix) + 1]])
 
     def curves(self) -> dict[str, list[float]]:
         sizes = [len(exam) for exam in self._exams]
@@ -36,7 +36,7 @@ class ClassifierExam:
         }
 
 
-def _accuracy(model: Any, exam: Dataset) -> float:
+def accuracy(model: Any, exam: Dataset) -> float:
     guesses = np.asarray(model.predict(exam.images))
     if guesses.shape != (len(exam),):
         raise InputError(f"predict gave shape {guesses.shape} for {len(exam)} images")

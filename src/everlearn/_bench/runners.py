@@ -1,29 +1,28 @@
 """Where runs happen: in processes on this machine, or on a Dask cluster."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from pathlib import Path
 
 from joblib import Parallel, delayed
 
 from everlearn._bench.plan import Trial
-from everlearn._bench.trial import TrialResult, attempt, failed
+from everlearn._bench.trial import TrialResult, failed
 from everlearn._core.errors import FileError, reason
 from everlearn._core.extras import require
+
+Attempt = Callable[[Trial], TrialResult]
 
 _CONNECT_SECONDS = 10
 _one_run_at_a_time = threading.Lock()  # torch's thread count and seed belong to a whole process
 
 
-def in_processes(
-    trials: Sequence[Trial], data_dir: Path | None, threads: int, jobs: int
-) -> Iterator[TrialResult]:
+def in_processes(trials: Sequence[Trial], attempt: Attempt, jobs: int) -> Iterator[TrialResult]:
     """A process that dies takes the pool with it, so the rest then go one to a pool."""
     pool = Parallel(jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all")
     unfinished = {(trial.name, trial.seed): trial for trial in trials}
     try:
-        for outcome in pool(delayed(attempt)(trial, data_dir, threads) for trial in trials):
+        for outcome in pool(delayed(attempt)(trial) for trial in trials):
             del unfinished[outcome.record.name, outcome.record.seed]
             yield outcome
     except BrokenExecutor:
@@ -31,12 +30,10 @@ def in_processes(
             yield failed(trials[0], ChildProcessError("its process died; was memory short?"))
             return
         for trial in unfinished.values():
-            yield from in_processes([trial], data_dir, threads, jobs)
+            yield from in_processes([trial], attempt, jobs)
 
 
-def on_cluster(
-    trials: Sequence[Trial], data_dir: Path | None, threads: int, address: str
-) -> Iterator[TrialResult]:
+def on_cluster(trials: Sequence[Trial], attempt: Attempt, address: str) -> Iterator[TrialResult]:
     """Dask redoes the run of a lost worker, and gives up on a run that keeps killing them."""
     distributed = require("distributed", "cluster", "--scheduler")
     try:
@@ -45,8 +42,7 @@ def on_cluster(
         raise FileError(f"cannot reach a Dask scheduler at {address}: {reason(error)}") from None
     with client:
         futures = {
-            client.submit(_attempt_alone, trial, data_dir, threads, pure=False): trial
-            for trial in trials
+            client.submit(_attempt_alone, trial, attempt, pure=False): trial for trial in trials
         }
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
@@ -57,6 +53,6 @@ def on_cluster(
             yield outcome
 
 
-def _attempt_alone(trial: Trial, data_dir: Path | None, threads: int) -> TrialResult:
+def _attempt_alone(trial: Trial, attempt: Attempt) -> TrialResult:
     with _one_run_at_a_time:
-        return attempt(trial, data_dir, threads)
+        return attempt(trial)

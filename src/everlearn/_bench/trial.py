@@ -24,6 +24,7 @@ from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed
 from everlearn._figures.energies import EnergyTrace
 from everlearn._learner.base import Learner
+from everlearn._learner.internals import device_of
 from everlearn._metrics.changes import change_scores, false_growths
 from everlearn._varigrow.learner import VariGrow
 
@@ -97,11 +98,11 @@ def _run(
         data=[*dict.fromkeys(phase.source for phase in course.phases)],
         data_fingerprint=stream.fingerprint,
         versions=versions(),
-        hardware=hardware(getattr(model, "_device", None)),
+        hardware=hardware(device_of(model) if isinstance(model, Learner) else None),
         threads=threads,
         seconds=round(training.seconds, 2),
         cpu_seconds=round(training.cpu_seconds, 2),
-        parameters=model._header()["parameters"] if isinstance(model, Learner) else None,
+        parameters=model.describe()["parameters"] if isinstance(model, Learner) else None,
         stored_bytes=_stored_bytes(model),
         boundaries=course.schedule.ends,
         events=[*map(asdict, events)],

@@ -5,7 +5,9 @@ from typing import Any
 from everlearn._cli import terminal
 from everlearn._cli.job import Job
 from everlearn._cli.photographs import PHOTOGRAPH_SIDE, mostly_at_least
+from everlearn._frontend.pretrained import PretrainedFrontEnd
 from everlearn._learner.base import Learner
+from everlearn._learner.internals import front_end_of
 from everlearn._varigrow.learner import VariGrow
 
 _LITTLE_TRAINING = 2000  # images, each counted once in every epoch
@@ -15,7 +17,7 @@ _LARGE_SIDE = 64
 
 def advise(model: Learner[Any], job: Job) -> None:
     """Once `job` is learned."""
-    pretrained = getattr(model._settings, "pretrained", False)
+    pretrained = isinstance(front_end_of(model), PretrainedFrontEnd)
     if model.n_seen_ < _LITTLE_TRAINING and not pretrained:
         terminal.note("That is little training for a network; more --epochs will help.")
     from_scratch = isinstance(model, VariGrow) and not pretrained

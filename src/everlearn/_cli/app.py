@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports its work late, so that `--help` is quick."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from everlearn._cli import terminal
 from everlearn._cli.heap import collect_garbage_seldom, keep_freed_memory
-from everlearn._core.errors import EverlearnError, InputError
+from everlearn._core.errors import EverlearnError, is_out_of_memory, reason
 from everlearn._core.version import __version__
 from everlearn._registry import methods
 
@@ -111,25 +112,16 @@ def learn(
 ) -> None:
     """Create a model from DATA, or continue one."""
     from everlearn._cli.choices import ModelRequest, gather_settings
-    from everlearn._cli.follow import run_follow
     from everlearn._cli.inputs import Source
-    from everlearn._cli.learn import run_learn
-    from everlearn._cli.ranks import main_rank_output
+    from everlearn._cli.learn import LearnOptions, run_learn
 
-    with main_rank_output() as ranks:
-        with ranks.sync_errors():
-            flags = {"seed": seed, "backbone": backbone, "speed": speed, "device": device}
-            choices = ModelRequest(method, gather_settings(assignments or [], **flags))
-            if follow and ranks.size > 1:
-                raise InputError("--follow runs in one process only; start it without torchrun")
-            if follow and test is not None:
-                raise InputError("--follow takes no --test; run evaluate on the model meanwhile")
-        source = Source(data, split, data_dir, skip_bad, ranks)
-        if follow:
-            run_follow(source, model, choices, epochs, shuffle, as_json)
-        else:
-            held_out = None if test is None else Source(test, "test", data_dir, skip_bad, ranks)
-            run_learn(source, model, choices, epochs, shuffle, as_json, held_out)
+    flags = {"seed": seed, "backbone": backbone, "speed": speed, "device": device}
+    run_learn(
+        Source(data, split, data_dir, skip_bad),
+        model,
+        lambda: ModelRequest(method, gather_settings(assignments or [], **flags)),
+        LearnOptions(epochs, shuffle, as_json, test, follow),
+    )
 
 
 @app.command()
@@ -138,6 +130,12 @@ def predict(
     model: Model,
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="By default, standard output.")
+    ] = None,
+    unknown_rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R", help="Add the column unknown, which flags about R of the known images."
+        ),
     ] = None,
     split: Split = "test",
     data_dir: DataDir = None,
@@ -148,7 +146,7 @@ def predict(
     from everlearn._cli.answers import run_predict
     from everlearn._cli.inputs import Source
 
-    run_predict(Source(data, split, data_dir, skip_bad), model, out, device)
+    run_predict(Source(data, split, data_dir, skip_bad), model, out, device, unknown_rate)
 
 
 @app.command()
@@ -161,7 +159,7 @@ def encode(
     device: Device = None,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Write each image's latent code."""
+    """Write each image's latent code, or the fixed features that a classifier reads."""
     from everlearn._cli.answers import run_encode
     from everlearn._cli.inputs import Source
 
@@ -279,7 +277,15 @@ def main() -> None:
     keep_freed_memory()
     collect_garbage_seldom()
     try:
-        app(prog_name="everlearn")
-    except EverlearnError as error:
-        terminal.note(f"error: {error}")
+        with warnings.catch_warnings():
+            terminal.show_warnings_as_notes()
+            app(prog_name="everlearn")
+    except Exception as error:
+        if is_out_of_memory(error):
+            terminal.note(f"error: out of memory ({reason(error):.200}); no saved file is harmed")
+        elif isinstance(error, EverlearnError | OSError):
+            terminal.note(f"error: {error}")
+        else:
+            raise
+        terminal.drop_unwritten()
         raise SystemExit(2) from None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from everlearn._bench.tables import markdown
 from everlearn._bench.trial import TrialResult, attempt
 from everlearn._cli import terminal
 from everlearn._cli.choices import gather_settings
+from everlearn._cli.heap import keep_freed_memory
 from everlearn._core.errors import InputError
+from everlearn._core.wording import counted
 
 _TICKS_PER_RUN = 100
 
@@ -52,13 +55,21 @@ class Machines:
                 yield attempt(trial, self.data_dir, threads, lambda s: tick(s * _TICKS_PER_RUN))
             return
         forget_streams()
+        work = partial(_attempt_as_worker, data_dir=self.data_dir, threads=threads)
         if self.scheduler:
-            outcomes = runners.on_cluster(trials, self.data_dir, threads, self.scheduler)
+            outcomes = runners.on_cluster(trials, work, self.scheduler)
         else:
-            outcomes = runners.in_processes(trials, self.data_dir, threads, self.jobs)
+            outcomes = runners.in_processes(trials, work, self.jobs)
         for outcome in outcomes:
             tick(_TICKS_PER_RUN)
             yield outcome
+
+
+def _attempt_as_worker(trial: plan.Trial, data_dir: Path | None, threads: int) -> TrialResult:
+    """In a process that is tuned as the command's own is, so that their times can be compared."""
+    keep_freed_memory()
+    terminal.show_warnings_as_notes()
+    return attempt(trial, data_dir, threads)
 
 
 def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines) -> None:
@@ -79,7 +90,7 @@ def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines)
         if done := len(wanted) - len(trials):
             terminal.note(f"{done} of {len(wanted)} runs are already in {out}.")
         failures = 0
-        title = f"{terminal.counted(len(trials), 'run')}, in hundredths"
+        title = f"{counted(len(trials), 'run')}, in hundredths"
         with terminal.progress(title, _TICKS_PER_RUN * len(trials)) as tick:
             for record in map(folder.add, machines.run(trials, tick) if trials else ()):
                 if isinstance(record, Failure):
@@ -90,7 +101,7 @@ def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines)
     for line in markdown(folder.results).splitlines():
         terminal.result(line)
     if failures:
-        terminal.note(f"{terminal.counted(failures, 'run')} failed. The same command tries again.")
+        terminal.note(f"{counted(failures, 'run')} failed. The same command tries again.")
         raise SystemExit(1)
 
 

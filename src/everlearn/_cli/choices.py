@@ -9,7 +9,9 @@ from everlearn._cli.photographs import backbone_for
 from everlearn._core.errors import InputError
 from everlearn._data.images import Pictures
 from everlearn._learner.base import Learner
-from everlearn._registry import create, learner_class, load
+from everlearn._learner.internals import settings_class
+from everlearn._registry import create, learner_class
+from everlearn._workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,11 @@ class ModelRequest:
     method: str | None
     settings: Mapping[str, Any]
 
-    def saved_or_named(self, path: Path) -> Learner[Any] | None:
-        """The model in `path`, or else a new one. None if the data must decide its method."""
-        model: Learner[Any] | None = None
-        if path.exists():
-            model = load(path, device=self.settings.get("device"))
-            self._check_agreement(model, path)
+    def saved_or_named(self, workspace: Workspace) -> Learner[Any] | None:
+        """The workspace's model, or else a new one. None if the data must decide its method."""
+        model: Learner[Any] | None = workspace.model
+        if model is not None:
+            self._check_agreement(model, workspace.path)
         elif self.method is not None:
             model = create(self.method, **self.settings)
         return model
@@ -43,11 +44,11 @@ class ModelRequest:
     def _check_agreement(self, model: Learner[Any], path: Path) -> None:
         if self.method is not None and learner_class(self.method) is not type(model):
             raise InputError(
-                f"{path} is a {model._METHOD} model, but --method asks for {self.method}"
+                f"{path} is a {model.method} model, but --method asks for {self.method}"
             )
         saved = model.settings
-        asked = model._SETTINGS.resolve({**saved, **self.settings}).model_dump()
-        side, channels = working_size(model)
+        asked = settings_class(type(model)).resolve({**saved, **self.settings}).model_dump()
+        _, side, channels = model.image_shape_ or (None, saved["image_size"], saved["channels"])
         in_effect = {**saved, "image_size": side, "channels": channels, "device": asked["device"]}
         differences = [
             f"{name} is {in_effect[name]}, not {asked[name]}"
@@ -73,10 +74,3 @@ def gather_settings(assignments: Sequence[str], **flags: object) -> dict[str, An
             raise InputError(f"{name} is given twice, as {settings[name]} and as {text}")
         settings[name] = None if text.lower() in ("none", "null") else text
     return settings
-
-
-def working_size(model: Learner[Any]) -> tuple[int | None, int | None]:
-    """The side and the channels, as far as the model or its settings have fixed them."""
-    if model.image_shape_ is None:
-        return model.settings["image_size"], model.settings["channels"]
-    return model.image_shape_[1:]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from everlearn._bench.classifier_exam import accuracy
 from everlearn._cli import terminal
 from everlearn._cli.summary import describe
 from everlearn._core.files import atomic_write
@@ -14,6 +15,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._data.named import read_named
 from everlearn._figures.pictures import Row, save_sheet, traversal_sheet
 from everlearn._learner.base import Learner
+from everlearn._learner.internals import record_score
 from everlearn._metrics.factors import information
 from everlearn._metrics.reconstruction import squared_errors
 from everlearn._report.model import model_chapter
@@ -45,18 +47,18 @@ def _classify_digits(out: Path) -> Chapter:
     model, when_new = VariGrow(), []
     for number, phase in enumerate([*phases, phases[0]]):
         _stream(model, phase, _DIGITS_PER_STEP, f"Digits {_classes_of(phase)}")
-        model._record_score(test.images, test.labels)
+        record_score(model, test.images, test.labels)
         if number < len(exams):
-            when_new.append(_accuracy(model, exams[number]))
+            when_new.append(accuracy(model, exams[number]))
     model.flush().save(out / "varigrow.safetensors")
 
     _print_changes(model, [_DIGITS_PER_STEP * step for step in range(1, _DIGIT_STEPS + 1)])
     rows = [
-        (f"  {_classes_of(exam)}", f"{first:.1%}", f"{_accuracy(model, exam):.1%}")
+        (f"  {_classes_of(exam)}", f"{first:.1%}", f"{accuracy(model, exam):.1%}")
         for exam, first in zip(exams, when_new, strict=True)
     ]
     terminal.table([("  digits", "accuracy when new", "at the end"), *rows])
-    terminal.result(f"  Accuracy kept on all ten digits: {_accuracy(model, test):.1%}")
+    terminal.result(f"  Accuracy kept on all ten digits: {accuracy(model, test):.1%}")
     return model_chapter("VariGrow on digits", model, test)
 
 
@@ -115,10 +117,6 @@ def _save(path: Path, content: bytes) -> None:
 def _error(model: CUDOS, data: Dataset) -> float:
     drawn = model.inverse_transform(model.transform(data.images))
     return float(squared_errors(np.asarray(data.images), drawn).mean())
-
-
-def _accuracy(model: VariGrow, data: Dataset) -> float:
-    return float(np.mean(model.predict(data.images) == data.labels))
 
 
 def _classes_of(data: Dataset) -> str:

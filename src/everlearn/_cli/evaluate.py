@@ -7,50 +7,43 @@ from typing import Any
 import numpy as np
 
 from everlearn._cli import terminal
-from everlearn._cli.answers import fitted_shape
-from everlearn._cli.inputs import Source, match_labels
-from everlearn._core.block import Images, Indices
-from everlearn._core.errors import InputError
-from everlearn._cudos.learner import CUDOS
+from everlearn._cli.answers import load_fitted
+from everlearn._cli.inputs import Source, front_end_for
+from everlearn._core.block import Block, Indices
+from everlearn._core.wording import counted
 from everlearn._data.dataset import Dataset
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.encoder import Encoder
 from everlearn._metrics.classification import class_report
 from everlearn._metrics.reconstruction import squared_errors
-from everlearn._registry import load
 
-Batches = Iterator[tuple[Indices, Images]]
+Blocks = Iterator[tuple[Indices, Block]]
 
 
 def run_evaluate(source: Source, path: Path, as_json: bool, device: str | None) -> None:
-    model = load(path, device=device)
-    classifies = isinstance(model, Classifier)
-    shape, dataset = fitted_shape(model, path), source.open(labelled=classifies)
-    if classifies and dataset.labels is None:
-        raise InputError(f"{source.data} has no labels to measure accuracy against; use predict")
-    batches = source.batches(dataset, shape, "Scoring")
-    scores = (_class_scores if classifies else _code_scores)(model, dataset, batches)
+    model = load_fitted(path, device)
+    front_end, dataset = front_end_for(model), source.open_for(model)
+    blocks, classifies = source.blocks(dataset, front_end, "Scoring"), dataset.labels is not None
+    scores = (_class_scores if classifies else _code_scores)(model, dataset, blocks)
     if as_json:
         terminal.result_json(scores)
-    elif classifies:
-        _print_class_scores(scores)
     else:
-        _print_code_scores(scores)
+        (_print_class_scores if classifies else _print_code_scores)(scores)
 
 
-def _class_scores(model: Classifier[Any], dataset: Dataset, batches: Batches) -> dict[str, Any]:
-    classes, labels = model.classes_.tolist(), np.asarray(dataset.labels)
-    truth, guesses = [], []
-    for rows, images in batches:
-        truth += match_labels(labels[rows].tolist(), classes)
-        guesses += model.predict(images).tolist()
-    return class_report(truth, guesses, classes)
+def _class_scores(model: Classifier[Any], dataset: Dataset, blocks: Blocks) -> dict[str, Any]:
+    predictor, truth, guesses = model.predictor(), [], []
+    for rows, block in blocks:
+        truth += np.asarray(dataset.labels)[rows].tolist()
+        guesses += predictor.predict(block).tolist()
+    return class_report(truth, guesses, predictor.classes_.tolist())
 
 
-def _code_scores(model: CUDOS, dataset: Dataset, batches: Batches) -> dict[str, Any]:
+def _code_scores(model: Encoder[Any], dataset: Dataset, blocks: Blocks) -> dict[str, Any]:
     parts = []
-    for rows, images in batches:
-        codes = model.transform(images)
-        parts.append((rows, codes, squared_errors(images, model.inverse_transform(codes))))
+    for rows, block in blocks:
+        codes = model.transform(block)
+        parts.append((rows, codes, squared_errors(block.images, model.inverse_transform(codes))))
     rows, codes, errors = (np.concatenate(column) for column in zip(*parts, strict=True))
     scores: dict[str, Any] = {
         "reconstruction_mse": float(errors.mean()),
@@ -74,7 +67,7 @@ def _code_scores(model: CUDOS, dataset: Dataset, batches: Batches) -> dict[str, 
 
 
 def _print_class_scores(scores: dict[str, Any]) -> None:
-    images = terminal.counted(scores["n_images"], "image")
+    images = counted(scores["n_images"], "image")
     terminal.result(f"accuracy {scores['accuracy']:.4f} on {images}")
     terminal.result()
     unseen = set(map(str, scores["unseen_classes"]))
@@ -86,7 +79,7 @@ def _print_class_scores(scores: dict[str, Any]) -> None:
 
 
 def _print_code_scores(scores: dict[str, Any]) -> None:
-    images = terminal.counted(scores["n_images"], "image")
+    images = counted(scores["n_images"], "image")
     terminal.result(f"reconstruction MSE {scores['reconstruction_mse']:.5f} on {images}")
     for context, dimensions in enumerate(scores["active_dims"]):
         terminal.result(f"context {context} uses dimensions {dimensions}")

@@ -2,44 +2,46 @@
 
 from typing import Any
 
+import numpy as np
+
 from everlearn._cli import terminal
 from everlearn._cli.inputs import Source
 from everlearn._core.errors import InputError
-from everlearn._data.decode import ImageSpec
+from everlearn._frontend.base import FrontEnd
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.internals import record_score
 
-_REGULAR_SITTINGS = 10  # in one job
+_REGULAR_SCORES = 10  # in one job
 
 
 class PeriodicEvaluation:
-    """The stream decides when it is sat, and not the clock, so a resumed job notes the same."""
+    """The stream decides when to score, and not the clock, so a resumed job notes the same."""
 
-    def __init__(self, source: Source, model: Learner[Any], shape: ImageSpec) -> None:
-        with source.ranks.sync_errors():
-            if not isinstance(model, Classifier):
-                raise InputError(f"--test scores a classifier, which {model._METHOD} is not")
-            dataset = source.open(labelled=True)
-            if dataset.labels is None:
-                raise InputError(f"{source.data} has no labels to measure accuracy against")
-        source.ranks.agree(len(dataset), f"find different images in {source.data}")
-        self._model, self._name = model, source.data
-        self._dataset, _ = source.decode(dataset, shape)
+    def __init__(self, source: Source, model: Learner[Any]) -> None:
+        if not isinstance(model, Classifier):
+            raise InputError(f"--test scores a classifier, which {model.method} is not")
+        self._source, self._model, self.dataset = source, model, source.open_for(model)
         self._known_events = len(model.events_)
+
+    def read(self, front_end: FrontEnd) -> None:
+        self.dataset = self._source.read_all(self.dataset, front_end)
 
     def evaluate_if_due(self, before: int, done: int, total: int) -> None:
         """After a change, and after each tenth of a job that has gone from `before` to `done`."""
         changed = len(self._model.events_) > self._known_events
-        regular = before * _REGULAR_SITTINGS // total < done * _REGULAR_SITTINGS // total
+        regular = before * _REGULAR_SCORES // total < done * _REGULAR_SCORES // total
         if (changed or regular) and done < total:
             self.evaluate()
 
     def evaluate(self) -> float | None:
         self._known_events = len(self._model.events_)
-        return self._model._record_score(self._dataset.images, self._dataset.labels)
+        names = np.asarray(self.dataset.labels).astype(str)  # they may be of mixed types
+        return record_score(self._model, self.dataset.images, names)
 
     def print_result(self, accuracy: float | None) -> None:
+        name = self._source.data
         if accuracy is None:
-            terminal.note(f"{self._name} has no class that the model knows, so nothing is scored.")
+            terminal.note(f"{name} has no class that the model knows, so nothing is scored.")
         else:
-            terminal.note(f"Accuracy on {self._name}, over the classes learned: {accuracy:.4f}")
+            terminal.note(f"Accuracy on {name}, over the classes learned: {accuracy:.4f}")

@@ -1,90 +1,49 @@
 """`everlearn learn DIR --follow`."""
 
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from everlearn._cli import terminal
-from everlearn._cli.autosave import Autosave, deferred_signals
-from everlearn._cli.choices import ModelRequest, working_size
-from everlearn._cli.inputs import Source, decode_quietly, match_labels, shape_of
+from everlearn._cli.choices import ModelRequest
+from everlearn._cli.inputs import check_learnable, decode_quietly, front_end_for, match_labels
 from everlearn._cli.job import IMAGES_PER_CALL
-from everlearn._cli.learn import print_events, print_saved
-from everlearn._core.errors import FileError, ImageFileError, InputError
+from everlearn._cli.looks import looks
+from everlearn._cli.signals import deferred_signals
+from everlearn._cli.summary import print_events, print_saved
+from everlearn._core.errors import ImageFileError, InputError
 from everlearn._core.seeds import generator
+from everlearn._core.wording import counted
 from everlearn._data.arrivals import Arrival, Arrivals
-from everlearn._data.decode import ImageSpec
+from everlearn._data.decode import natural_shape
 from everlearn._data.labels import Label
-from everlearn._learner.base import Learner
+from everlearn._frontend.base import FrontEnd
 from everlearn._learner.classifier import Classifier
-from everlearn._learner.internals import front_end_of
-from everlearn._workspace import lock
-
-_SECONDS_BETWEEN_LOOKS = 1.0
-_REST_PER_LOOK = 4  # a large folder is looked at less often, so that waiting stays cheap
+from everlearn._workspace.workspace import Workspace, open_workspace
 
 
 def run_follow(
-    source: Source,
-    path: Path,
-    choices: ModelRequest,
-    epochs: int,
-    shuffle: bool | None,
-    as_json: bool,
+    root: Path, path: Path, request: ModelRequest, shuffle: bool | None, as_json: bool
 ) -> None:
-    root = Path(source.data)
     if not root.is_dir():
         raise InputError(f"--follow needs a folder, which {root} is not")
-    if epochs != 1:
-        raise InputError("--follow learns each file once, so it takes no --epochs")
-    with lock.exclusive(path), deferred_signals() as signals:
-        model, autosave = choices.saved_or_named(path), Autosave(path)
-        if model is None:
-            choices.check_for_defaults()
-        arrivals = Arrivals(root, autosave.unfinished.get("followed"))
+    with open_workspace(path, request.settings.get("device")) as workspace:
+        workspace.model = request.saved_or_named(workspace)
+        if workspace.model is None:
+            request.check_for_defaults()
+        arrivals = Arrivals(root, workspace.notes.get("followed"))
         arrivals.look()  # a folder that cannot be read is an error now, and only a note later
-        terminal.note(f"Following {root}. Ctrl-C saves and stops.")
-        follower = None
-        for settled in _looks(arrivals, signals):
-            if follower is None and settled:
-                if model is None:
-                    labelled = any(new.label for new in settled)
-                    model = choices.default(labelled=labelled, images=[n.file for n in settled])
-                follower = _Follower(model, arrivals, autosave, shuffle, as_json)
-            if follower is not None:
+        follower = _Follower(workspace, arrivals, request, shuffle, as_json)
+        with deferred_signals() as signals:
+            terminal.note(f"Following {root}. Ctrl-C saves and stops.")
+            for settled in looks(arrivals, signals):
                 follower.learn(settled, signals)
-        if follower is not None:
             follower.save()
-        if follower is not None and follower.learned:
-            print_saved(follower.model, path, follower.learned, as_json)
-        else:
-            terminal.note("Stopped. No new image had arrived.")
-
-
-def _looks(arrivals: Arrivals, signals: list[int]) -> Iterator[list[Arrival]]:
-    """What is new at each look, until a signal comes."""
-    next_look, trouble = time.monotonic() + _SECONDS_BETWEEN_LOOKS, ""
-    while _rest(next_look, signals):
-        started = time.monotonic()
-        try:
-            settled, trouble = arrivals.look(), ""
-        except FileError as error:  # a drive that is away, or a folder removed during the look
-            if str(error) != trouble:
-                terminal.note(f"waiting: {error}")
-            settled, trouble = [], str(error)
-        ended = time.monotonic()
-        next_look = ended + max(_SECONDS_BETWEEN_LOOKS, _REST_PER_LOOK * (ended - started))
-        yield settled
-
-
-def _rest(until: float, signals: list[int]) -> bool:
-    """False if a signal has come."""
-    while not signals and (left := until - time.monotonic()) > 0:
-        time.sleep(min(left, 0.05))
-    return not signals
+    if follower.learned:
+        deed = f"Learned {counted(follower.learned, 'image')}."
+        print_saved(deed, workspace.model, path, as_json)
+    else:
+        terminal.note("Stopped. No new image had arrived.")
 
 
 class _Follower:
@@ -95,73 +54,86 @@ class _Follower:
 
     def __init__(
         self,
-        model: Learner[Any],
+        workspace: Workspace,
         arrivals: Arrivals,
-        autosave: Autosave,
+        request: ModelRequest,
         shuffle: bool | None,
         as_json: bool,
     ) -> None:
-        self.model, self.learned = model, 0
-        self._arrivals, self._autosave = arrivals, autosave
+        self._workspace, self._arrivals, self._request = workspace, arrivals, request
         self._shuffle, self._as_json = shuffle, as_json
-        self._unsaved = False
+        self.learned, self._unsaved = 0, False
 
     def learn(self, settled: list[Arrival], signals: list[int]) -> None:
-        side, channels = working_size(self.model)
-        # Files that are yet to come may be in colour, whatever the first ones are.
-        shape = shape_of([arrival.file for arrival in settled], side, channels or 3)
-        shape = front_end_of(self.model, shape).spec or shape
-        ordered = self._in_order(settled)
-        for start in range(0, len(ordered), IMAGES_PER_CALL):
-            if signals:
-                return
-            known_events = len(self.model.events_)
-            self._offer(ordered[start : start + IMAGES_PER_CALL], shape)
-            changed = len(self.model.events_) > known_events
-            if changed or self._autosave.is_due() or not self._autosave.path.exists():
-                self.save()
-            print_events(self.model, known_events, self._as_json)
-        if self._autosave.is_due():
+        workspace = self._workspace
+        if workspace.model is None or not workspace.model.n_seen_:
+            settled = [*filter(self._has_a_size, settled)]  # the first images shape the model
+        if settled:
+            files = [arrival.file for arrival in settled]
+            if workspace.model is None:
+                labelled = any(arrival.label for arrival in settled)
+                workspace.model = self._request.default(labelled=labelled, images=[*files])
+            # Files that are yet to come may be in colour, whatever the first ones are.
+            front_end = front_end_for(workspace.model, [*files], channels=3)
+            ordered = self._in_order(settled)
+            for start in range(0, len(ordered), IMAGES_PER_CALL):
+                if not signals:
+                    self._offer(ordered[start : start + IMAGES_PER_CALL], front_end)
+        if workspace.is_due():
             self.save()
 
     def save(self) -> None:
         if self._unsaved:
-            self._autosave.save(self.model, followed=self._arrivals.ledger())
+            self._workspace.save(followed=self._arrivals.ledger())
             self._unsaved = False
 
     def _in_order(self, settled: list[Arrival]) -> list[Arrival]:
-        in_classes = bool(settled) and all(arrival.label for arrival in settled)
+        model, in_classes = self._workspace.model, all(arrival.label for arrival in settled)
         if in_classes if self._shuffle is None else self._shuffle:
-            rng = generator(self.model.settings["seed"], "arrivals", self.model.n_seen_)
+            rng = generator(model.settings["seed"], "arrivals", model.n_seen_)
             return [settled[place] for place in rng.permutation(len(settled))]
         return sorted(settled, key=lambda arrival: arrival.modified) if in_classes else settled
 
-    def _offer(self, part: list[Arrival], shape: ImageSpec) -> None:
-        images, labels = [], []
-        classes = self.model.classes_.tolist() if isinstance(self.model, Classifier) else None
-        outcomes = decode_quietly([arrival.file for arrival in part], shape)
+    def _offer(self, part: list[Arrival], front_end: FrontEnd) -> None:
+        model, taken = self._workspace.model, []
+        classes = model.classes_.tolist() if isinstance(model, Classifier) else None
+        outcomes = decode_quietly([arrival.file for arrival in part], front_end)
         for arrival, outcome in zip(part, outcomes, strict=True):
             try:
                 label = None if classes is None else _label(arrival, classes)
                 if isinstance(outcome, ImageFileError):
                     raise outcome
             except InputError as error:
-                terminal.note(f"skipped until it changes: {error}")
-                self._arrivals.set_aside(arrival)
+                self._set_aside(arrival, error)
                 continue
             self._unsaved = True
             if self._arrivals.take(arrival, outcome):
-                images.append(outcome)
-                labels.append(label)
-        if images:
-            self.model.partial_fit(np.stack(images), None if classes is None else labels)
-            self.learned += len(images)
+                taken.append((outcome, str(arrival.file), label))
+        known_events = len(model.events_)
+        if taken:
+            images, sources, labels = zip(*taken, strict=True)
+            model.partial_fit(front_end.read(np.stack(images), sources), [*labels])
+            self.learned += len(taken)
+        events = model.events_[known_events:]
+        if events or self._workspace.is_due() or not self._workspace.path.exists():
+            self.save()
+        print_events(events, self._as_json)
+
+    def _has_a_size(self, arrival: Arrival) -> bool:
+        try:
+            return bool(natural_shape(arrival.file))
+        except ImageFileError as error:
+            self._set_aside(arrival, error)
+            return False
+
+    def _set_aside(self, arrival: Arrival, error: InputError) -> None:
+        terminal.note(f"skipped until it changes: {error}")
+        self._arrivals.set_aside(arrival)
 
 
 def _label(arrival: Arrival, classes: list[Label]) -> Label:
     if arrival.label is None:
         raise InputError(f"{arrival.file} is in no class folder")
-    (label,) = match_labels([arrival.label], classes)
-    if classes and type(label) is not type(classes[0]):
-        raise InputError(f"the model's classes are numbers, but {arrival.file} has {label!r}")
-    return label
+    matched = match_labels([arrival.label], classes)
+    check_learnable(matched, classes, arrival.file)
+    return matched[0]

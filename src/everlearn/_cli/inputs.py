@@ -1,49 +1,56 @@
-"""Reading the DATA argument, a few images at a time."""
+"""From the DATA argument to blocks of a model's front end, a few images at a time."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._cli import terminal
-from everlearn._core.block import Images, Indices
+from everlearn._core.block import Block, Indices, join
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.dataset import Dataset
 from everlearn._data.decode import ImageSpec, natural_shape
 from everlearn._data.images import (
     LARGEST_AUTOMATIC_SIDE,
+    ImagesLike,
     Pictures,
     decode_each,
     shape_for,
-    to_working_size,
+    sources_of,
     working_shape,
 )
 from everlearn._data.labels import Label
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.sources import open_source
-from everlearn._nn.process_group import SINGLE_PROCESS, ProcessGroup
+from everlearn._frontend.base import FrontEnd
+from everlearn._learner.base import Learner
+from everlearn._learner.classifier import Classifier
+from everlearn._learner.internals import front_end_of
 
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20
 
+Divide = Callable[[Callable[[Any], Any], Any], list[Any]]
+"""Applies a function to consecutive runs of some rows, perhaps in several processes."""
+
 
 @dataclass(frozen=True)
 class Source:
-    """Under several ranks, each decodes a share of the files and all receive every image."""
-
     data: str
     split: str
     data_dir: Path | None
     skip_bad: bool
-    ranks: ProcessGroup = SINGLE_PROCESS
+    divide: Divide = lambda work, rows: [work(rows)]
 
     def open(self, *, labelled: bool) -> Dataset:
-        return open_source(
+        """Says what it found. Without `labelled`, faults in labels are let pass."""
+        dataset = open_source(
             self.data,
             self.split,
             self.data_dir,
@@ -51,98 +58,130 @@ class Source:
             missing_ok=self.skip_bad,
             progress=terminal.progress,
         )
+        for line in (f"Found {dataset.summary()}.", *dataset.notes):
+            terminal.note(line)
+        return dataset
 
-    def batches(
-        self, dataset: Dataset, shape: ImageSpec, title: str
-    ) -> Iterator[tuple[Indices, Images]]:
-        """The readable images at the working size, in order, with their rows in `dataset`."""
-        size = min(_IMAGES_PER_BATCH, _BYTES_PER_BATCH // shape.image_bytes)
-        readable = 0
+    def open_for(self, model: Learner[Any]) -> Dataset:
+        return self.labelled_for(model, self.open(labelled=isinstance(model, Classifier)))
+
+    def labelled_for(self, model: Learner[Any], dataset: Dataset) -> Dataset:
+        """With labels as `model` knows them, or with none if it takes none."""
+        if not isinstance(model, Classifier):
+            return replace(dataset, labels=None)
+        if dataset.labels is None:
+            raise InputError(
+                f"{self.data} has no labels, which {model.method} needs here; "
+                "put the images in one folder for each class"
+            )
+        labels = match_labels(dataset.labels.tolist(), model.classes_.tolist())
+        return replace(dataset, labels=np.array(labels, object))
+
+    def blocks(
+        self, dataset: Dataset, front_end: FrontEnd, title: str
+    ) -> Iterator[tuple[Indices, Block]]:
+        """The readable images, in order, with their rows in `dataset`."""
+        assert front_end.spec
+        size, found = min(_IMAGES_PER_BATCH, _BYTES_PER_BATCH // front_end.spec.image_bytes), False
         with terminal.progress(title, len(dataset)) as advance:
             for start in range(0, len(dataset), size):
                 pictures = dataset.images[start : start + size]
-                places, images = self._readable(pictures, shape)
-                if len(places):
-                    yield start + places, images
-                readable += len(places)
+                places, block = self.read(pictures, front_end)
+                if len(block):
+                    found = True
+                    yield start + places, block
                 advance(len(pictures))
-        with self.ranks.sync_errors():
-            if not readable:
-                raise InputError(f"no image in {self.data} can be read")
+        if not found:
+            raise InputError(f"no image in {self.data} can be read")
 
-    def decode(self, dataset: Dataset, shape: ImageSpec) -> tuple[Dataset, list[str]]:
-        """All the readable images at once, and a name for each."""
-        with self.ranks.sync_errors():
-            check_unpacked_size(self.data, len(dataset) * shape.image_bytes)
-        batches = zip(*self.batches(dataset, shape, "Reading"), strict=True)
-        rows, images = (np.concatenate(parts) for parts in batches)
-        return replace(dataset.select(rows), images=images), self.names(dataset, rows)
+    def read(self, pictures: Pictures, front_end: FrontEnd) -> tuple[Indices, Block]:
+        """The readable ones, and their places among `pictures`."""
+        if is_ready(pictures, front_end):
+            return np.arange(len(pictures)), front_end.read(pictures)
+        shares = self.divide(partial(_read_share, front_end, self.skip_bad), pictures)
+        faults = [fault for _, own in shares for fault in own]
+        for fault in filter(None, faults):
+            terminal.note(f"skipped: {fault}")
+        return np.flatnonzero([not fault for fault in faults]), join(block for block, _ in shares)
 
-    def names(self, dataset: Dataset, rows: Indices) -> list[str]:
-        if isinstance(dataset.images, list):
-            return [str(dataset.images[row]) for row in rows]
-        return [f"{self.data}#{row}" for row in rows]
+    def read_all(self, dataset: Dataset, front_end: FrontEnd) -> Dataset:
+        """With a `Block` in place of the images, which a model then need not read again."""
+        each = np.prod(front_end.nothing().images.shape[1:]) + 4 * front_end.width
+        check_unpacked_size(self.data, len(dataset) * int(each))
+        rows, blocks = zip(*self.blocks(dataset, front_end, "Reading"), strict=True)
+        images: ImagesLike = join(blocks)
+        return replace(dataset.select(np.concatenate(rows)), images=images)
 
-    def _readable(self, pictures: Images | list[Path], shape: ImageSpec) -> tuple[Indices, Images]:
-        if not isinstance(pictures, list):
-            return np.arange(len(pictures)), resized(pictures, shape, self.ranks)
-        images, shares = {}, self.ranks.divide(partial(decode_quietly, shape=shape), pictures)
-        with self.ranks.sync_errors():
-            for place, outcome in enumerate(chain(*shares)):
-                if not isinstance(outcome, ImageFileError):
-                    images[place] = outcome
-                elif self.skip_bad:
-                    terminal.note(f"skipped: {outcome}")
-                else:
-                    raise ImageFileError(f"{outcome}; --skip-bad goes on without such files")
-        return np.array([*images]), np.array([*images.values()])
+    def names(self, rows: Indices, block: Block) -> list[str]:
+        return [name or f"{self.data}#{row}" for row, name in zip(rows, block.sources, strict=True)]
 
 
-def is_ready(pictures: Pictures | list[Path], shape: ImageSpec) -> bool:
-    """Whether they are pixels at the working size already."""
-    side, _, channels = shape.shape
-    return isinstance(pictures, np.ndarray) and pictures.shape[1:] == (side, side, channels)
+def is_ready(pictures: Pictures, front_end: FrontEnd) -> bool:
+    """Whether they are the very pixels that a block would hold, and it holds no more."""
+    like = front_end.nothing()
+    same = isinstance(pictures, np.ndarray) and pictures.shape[1:] == like.images.shape[1:]
+    return same and like.features is None
 
 
-def resized(pictures: Pictures, shape: ImageSpec, ranks: ProcessGroup) -> Images:
-    """`to_working_size`, with the work divided among the ranks."""
-    if ranks.size == 1 or is_ready(pictures, shape):
-        return to_working_size(pictures, shape)
-    return np.concatenate(ranks.divide(partial(to_working_size, shape=shape), pictures))
+def _read_share(front_end: FrontEnd, skip_bad: bool, pictures: Pictures) -> tuple[Block, list[str]]:
+    """And for each picture, why it was left out, if it was."""
+    if not (skip_bad and isinstance(pictures, list)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return front_end.read(pictures), [""] * len(pictures)
+        except ImageFileError as error:
+            raise ImageFileError(f"{error}; --skip-bad goes on without such files") from None
+    outcomes = decode_quietly(pictures, front_end)
+    faults = [str(one) if isinstance(one, ImageFileError) else "" for one in outcomes]
+    sound = [place for place, fault in enumerate(faults) if not fault]
+    pixels: ImagesLike = np.array([outcomes[place] for place in sound]) if sound else []
+    return front_end.read(pixels, sources_of([pictures[place] for place in sound])), faults
 
 
-def decode_quietly(
-    files: Sequence[Path], shape: ImageSpec
-) -> list[NDArray[np.uint8] | ImageFileError]:
+def decode_quietly(files: list[Any], front_end: FrontEnd) -> list[NDArray[Any] | ImageFileError]:
     """Pillow's warnings name no file, and whatever matters also comes as an error."""
+    assert front_end.spec
     with warnings.catch_warnings(action="ignore"):
-        return list(decode_each([*files], shape))
+        return list(decode_each(files, front_end.spec))
 
 
-def shape_of(pictures: Images | list[Path], side: int | None, channels: int | None) -> ImageSpec:
-    """The working size, from the headers of as few files as will settle it."""
+def front_end_for(
+    model: Learner[Any], first: Pictures | None = None, channels: int | None = None
+) -> FrontEnd:
+    """The model's own. A new model's is sized for `first` and `channels`, where settings allow."""
+    settings = model.settings
+    if settings.get("backbone") == "vectors":
+        raise InputError('a model with backbone="vectors" reads no images; use it from Python')
+    if model.n_seen_ or first is None:
+        return front_end_of(model)
+    size = _working_size(first, settings["image_size"], settings["channels"] or channels)
+    return front_end_of(model, size)
+
+
+def _working_size(pictures: Pictures, side: int | None, channels: int | None) -> ImageSpec:
+    """From the headers of as few files as will settle it."""
     if not isinstance(pictures, list):
         return working_shape(pictures, side, channels)
-    shape = shape_for([ImageSpec(1, 1)], side, channels)
-    largest = ImageSpec(side or LARGEST_AUTOMATIC_SIDE, channels or 3)
+    size = shape_for([ImageSpec(1, 1)], side, channels)
     with warnings.catch_warnings(action="ignore"):
         for file in pictures:
-            if shape == largest:
+            if size == ImageSpec(side or LARGEST_AUTOMATIC_SIDE, channels or 3):
                 break
-            try:
-                shape = shape_for([shape, natural_shape(file)], side, channels)
-            except ImageFileError:
-                continue  # decoding meets it again, and reports it
-    return shape
+            with suppress(ImageFileError):  # decoding meets it again, and reports it
+                size = shape_for([size, natural_shape(file)], side, channels)
+    return size
 
 
 def match_labels(labels: Sequence[Label], classes: Sequence[Label]) -> list[Label]:
     """Classes match by name: the folder `7` is the class 7 of a model that learned numbers."""
     if not classes:
         return list(labels)
-    if isinstance(classes[0], str):
-        return [str(label) for label in labels]
-    return [_as_number(label) for label in labels]
+    return [*map(str if isinstance(classes[0], str) else _as_number, labels)]
+
+
+def check_learnable(matched: Sequence[Label], classes: Sequence[Label], origin: object) -> None:
+    if classes and (odd := [x for x in matched if type(x) is not type(classes[0])]):
+        raise InputError(f"the model's classes are numbers, but {origin} has {odd[0]!r}")
 
 
 def _as_number(label: Label) -> Label:

@@ -1,96 +1,91 @@
 """What one `learn` command has to learn: checked from end to end, then served in parts."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from everlearn._cli.inputs import Source, is_ready, resized
-from everlearn._core.block import Indices
+from everlearn._cli.inputs import Source, is_ready
+from everlearn._core.block import Block, Indices
 from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
-from everlearn._data.decode import ImageSpec
-from everlearn._data.images import as_pictures
-from everlearn._data.spool import Spool, open_spool
-from everlearn._nn.process_group import ProcessGroup
+from everlearn._data.images import sources_of
+from everlearn._data.labels import Label
+from everlearn._data.spool import Spool
+from everlearn._frontend.base import FrontEnd, PixelFrontEnd
 
 IMAGES_PER_CALL = 256
+_OF_IDS = "ids-"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Job:
     """A stream that is a function of the seed, so that one number says how far it has got.
 
+    Making one reads every image, so that a bad file is named before the model changes.
+
     Attributes:
         rows: Those of `dataset` that can be read.
-        spool: Their pixels, or None if they are taken from `dataset` each time.
         fingerprint: Equal for two jobs that give the same stream.
     """
 
-    dataset: Dataset
-    rows: Indices
-    shape: ImageSpec
-    spool: Spool | None
-    epochs: int
-    shuffle: bool
-    fingerprint: str
-    ranks: ProcessGroup
+    def __init__(
+        self,
+        source: Source,
+        dataset: Dataset,
+        front_end: FrontEnd,
+        spool: Spool | None,
+        epochs: int,
+        shuffle: bool,
+    ) -> None:
+        self.dataset, self._front_end = dataset, front_end
+        self._epochs, self._shuffle = epochs, shuffle
+        self._source = replace(source, skip_bad=False)  # from here on, every row must be there
+        self._spool = None if is_ready(dataset.images, front_end) else spool
+        readable, ids = [], []
+        for rows, block in source.blocks(dataset, front_end, "Reading"):
+            readable.append(rows)
+            ids.append(block.ids.astype("<i8").tobytes())
+            if self._spool is not None:
+                self._spool.write(rows, block)
+        self.rows = np.concatenate(readable)
+        self.fingerprint = _OF_IDS + self._digest(ids)
 
     def __len__(self) -> int:
-        return self.epochs * len(self.rows)
+        return self._epochs * len(self.rows)
 
-    def parts(self, seed: int, done: int) -> Iterator[Dataset]:
+    def parts(self, seed: int, done: int) -> Iterator[tuple[Block, list[Label] | None]]:
         """The stream after its first `done` images."""
         count = len(self.rows)
-        for epoch in range(done // count, self.epochs):
+        for epoch in range(done // count, self._epochs):
             order = self.rows.copy()
-            if self.shuffle:
+            if self._shuffle:
                 generator(seed, "order", epoch).shuffle(order)
             for start in range(max(done - epoch * count, 0), count, IMAGES_PER_CALL):
-                yield self._part(order[start : start + IMAGES_PER_CALL])
+                rows = order[start : start + IMAGES_PER_CALL]
+                yield self._block(rows), self._labels(rows)
 
-    def _part(self, rows: Indices) -> Dataset:
-        part = self.dataset.select(rows)
-        if self.spool is not None:
-            return Dataset(images=self.spool.read(rows), labels=part.labels)
-        pictures = as_pictures(part.images)
-        return Dataset(images=resized(pictures, self.shape, self.ranks), labels=part.labels)
+    def has(self, fingerprint: str) -> bool:
+        if fingerprint.startswith(_OF_IDS):
+            return fingerprint == self.fingerprint
+        assert self._front_end.spec
+        pixels = PixelFrontEnd(self._front_end.spec)  # before format 4, it was taken from these
+        parts = np.array_split(self.rows, -(-len(self.rows) // IMAGES_PER_CALL))
+        blocks = (pixels.read(self.dataset.select(rows).images) for rows in parts)
+        return fingerprint == self._digest(block.images.tobytes() for block in blocks)
 
+    def _block(self, rows: Indices) -> Block:
+        pictures = self.dataset.select(rows).images
+        if self._spool is None:
+            return self._source.read(pictures, self._front_end)[1]
+        return replace(self._spool.read(rows), sources=np.array(sources_of(pictures), object))
 
-@contextmanager
-def checked_job(
-    source: Source, dataset: Dataset, shape: ImageSpec, epochs: int, shuffle: bool, scratch: Path
-) -> Iterator[Job]:
-    """Read every image, so that a bad file is named before the model changes."""
-    ranks, digest, readable = source.ranks, hashlib.sha256(), []
-    complaint = f"find different images in {source.data}"
-    ranks.agree((len(dataset), shape), complaint)
-    with ExitStack() as stack:
-        with ranks.sync_errors():  # each rank keeps a copy, so there must be room for all
-            room = stack.enter_context(open_spool(scratch, ranks.size * len(dataset), shape))
-        useful = room is not None and not is_ready(dataset.images, shape)
-        spool = room if all(ranks.gather(useful)) else None
-        for rows, batch in source.batches(dataset, shape, "Reading"):
-            readable.append(rows)
-            digest.update(batch.tobytes())
-            if spool is not None:
-                with ranks.sync_errors():
-                    spool.write(rows, batch)
-        rows = np.concatenate(readable)
-        labels = None if dataset.labels is None else dataset.labels[rows].tolist()
-        digest.update(ascii((epochs, shuffle, labels)).encode())
-        del labels
-        ranks.agree(digest.hexdigest(), complaint)
-        yield Job(
-            dataset=dataset,
-            rows=rows,
-            shape=shape,
-            spool=spool,
-            epochs=epochs,
-            shuffle=shuffle,
-            fingerprint=digest.hexdigest(),
-            ranks=ranks,
-        )
+    def _labels(self, rows: Indices) -> list[Label] | None:
+        return None if self.dataset.labels is None else self.dataset.labels[rows].tolist()
+
+    def _digest(self, contents: Iterable[bytes]) -> str:
+        digest = hashlib.sha256()
+        for content in contents:
+            digest.update(content)
+        digest.update(ascii((self._epochs, self._shuffle, self._labels(self.rows))).encode())
+        return digest.hexdigest()

@@ -1,148 +1,145 @@
 """`everlearn learn`."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from everlearn._cli import terminal
 from everlearn._cli.advice import advise
-from everlearn._cli.autosave import Autosave, deferred_signals
-from everlearn._cli.choices import ModelRequest, working_size
+from everlearn._cli.choices import ModelRequest
 from everlearn._cli.exam import PeriodicEvaluation
-from everlearn._cli.inputs import Source, match_labels, shape_of
-from everlearn._cli.job import Job, checked_job
-from everlearn._cli.ranks import exit_all_ranks
-from everlearn._cli.summary import describe
+from everlearn._cli.follow import run_follow
+from everlearn._cli.inputs import Source, check_learnable, front_end_for
+from everlearn._cli.job import Job
+from everlearn._cli.ranks import exit_all_ranks, main_rank_output, save_on_main_rank
+from everlearn._cli.signals import deferred_signals
+from everlearn._cli.summary import print_events, print_saved
 from everlearn._core.errors import InputError
+from everlearn._core.wording import counted
 from everlearn._data.dataset import Dataset
-from everlearn._learner.base import Learner
+from everlearn._data.spool import open_spool
 from everlearn._learner.classifier import Classifier
-from everlearn._learner.internals import attach_process_group, front_end_of
-from everlearn._workspace import lock
+from everlearn._learner.internals import attach_process_group
+from everlearn._nn.process_group import ProcessGroup
+from everlearn._workspace.workspace import Workspace, open_workspace
+
+
+class LearnOptions(NamedTuple):
+    epochs: int
+    shuffle: bool | None
+    as_json: bool
+    test: str | None
+    follow: bool
 
 
 def run_learn(
-    source: Source,
-    path: Path,
-    choices: ModelRequest,
-    epochs: int,
-    shuffle: bool | None,
-    as_json: bool,
-    test: Source | None = None,
+    source: Source, path: Path, request: Callable[[], ModelRequest], options: LearnOptions
 ) -> None:
-    ranks = source.ranks
+    """`request` is called once the ranks have met, so that only one reports a bad argument."""
+    with main_rank_output() as ranks:
+        if not options.follow:
+            _learn(replace(source, divide=ranks.divide), path, request(), options, ranks)
+        elif ranks.size > 1:
+            raise InputError("--follow runs in one process only; start it without torchrun")
+        elif options.test is not None:
+            raise InputError("--follow takes no --test; run evaluate on the model meanwhile")
+        elif options.epochs != 1:
+            raise InputError("--follow learns each file once, so it takes no --epochs")
+        else:
+            run_follow(Path(source.data), path, request(), options.shuffle, options.as_json)
+
+
+def _learn(
+    source: Source, path: Path, request: ModelRequest, options: LearnOptions, ranks: ProcessGroup
+) -> None:
+    epochs, shuffle, as_json, test, _ = options
     with ExitStack() as stack:
         with ranks.sync_errors():
-            if ranks.is_main:
-                stack.enter_context(lock.exclusive(path))
-        with ranks.sync_errors():
-            model, dataset = _open(source, path, choices)
-            shape = front_end_of(model, shape_of(dataset.images, *working_size(model))).spec
-            assert shape
-            autosave = Autosave(path)
-        ranks.agree(model._header(), f"start from different models; all must see the same {path}")
-        exam = None if test is None else PeriodicEvaluation(test, model, shape)
+            device = request.settings.get("device")
+            workspace = (
+                stack.enter_context(open_workspace(path, device))
+                if ranks.is_main
+                else Workspace(path, device)
+            )
+            dataset = _open(source, workspace, request)
+            model = workspace.model
+            attach_process_group(model, ranks)
+            front_end = front_end_for(model, dataset.images)
+            held_out = None if test is None else replace(source, data=test, split="test")
+            exam = PeriodicEvaluation(held_out, model) if held_out else None
+            count = ranks.size * len(dataset)  # each rank keeps a copy, perhaps on one disk
+            scratch = path.resolve().parent
+            spool = stack.enter_context(open_spool(scratch, count, front_end.nothing()))
+        ranks.agree(_outline(model), f"start from different models; all must see the same {path}")
+        ranks.agree((len(dataset), front_end.spec), f"find different images in {source.data}")
+        if exam:
+            ranks.agree(len(exam.dataset), f"find different images in {test}")
+            exam.read(front_end)
         shuffle = not dataset.ordered if shuffle is None else shuffle
-        scratch = path.resolve().parent
-        job = stack.enter_context(checked_job(source, dataset, shape, epochs, shuffle, scratch))
+        spool = spool if all(ranks.gather(spool is not None)) else None
+        job = Job(source, dataset, front_end, spool, epochs, shuffle)
+        ranks.agree(job.fingerprint, f"find different images in {source.data}")
+
         # A batch system signals every process, and torchrun then passes the signal on again.
         signals = stack.enter_context(deferred_signals(second_is_urgent=ranks.size == 1))
-
         known_events = len(model.events_)
-        if stop := _train(model, job, autosave, exam, signals):
-            print_events(model, known_events, as_json)
-            terminal.note(f"Stopped and saved at image {stop.done:,}. The same command goes on.")
-            exit_all_ranks(ranks, 128 + stop.signal)
+        signal, done = _train(workspace, job, exam, signals, ranks)
+        if signal:
+            print_events(model.events_[known_events:], as_json)
+            terminal.note(f"Stopped and saved at image {done:,}. The same command goes on.")
+            exit_all_ranks(ranks, 128 + signal)
         model.flush()
-        accuracy = None if exam is None else exam.evaluate()
-        autosave.save(model, fingerprint=None, done=None)
-        print_events(model, known_events, as_json)
-        print_saved(model, path, len(job.rows), as_json)
-    if exam is not None:
+        accuracy = exam.evaluate() if exam else None
+        save_on_main_rank(workspace, ranks, fingerprint=None, done=None)
+    print_events(model.events_[known_events:], as_json)
+    print_saved(f"Learned {counted(len(job.rows), 'image')}.", model, path, as_json)
+    if exam:
         exam.print_result(accuracy)
     advise(model, job)
 
 
-def _open(source: Source, path: Path, choices: ModelRequest) -> tuple[Learner[Any], Dataset]:
-    model = choices.saved_or_named(path)
+def _open(source: Source, workspace: Workspace, request: ModelRequest) -> Dataset:
+    """Also gives the workspace a model."""
+    model = request.saved_or_named(workspace)
     dataset = source.open(labelled=model is None or isinstance(model, Classifier))
     if model is None:
-        model = choices.default(labelled=dataset.labels is not None, images=dataset.images)
-    attach_process_group(model, source.ranks)
-    return model, _with_labels_for(model, dataset, source)
+        model = request.default(labelled=dataset.labels is not None, images=dataset.images)
+    workspace.model, dataset = model, source.labelled_for(model, dataset)
+    if isinstance(model, Classifier) and dataset.labels is not None:
+        check_learnable(dataset.labels.tolist(), model.classes_.tolist(), source.data)
+    return dataset
 
 
-class _Stop(NamedTuple):
-    signal: int
-    done: int
+def _outline(model: Any) -> tuple[object, ...]:
+    return model.method, model.settings, model.n_seen_, model.events_
 
 
 def _train(
-    model: Learner[Any],
+    workspace: Workspace,
     job: Job,
-    autosave: Autosave,
     exam: PeriodicEvaluation | None,
     signals: list[int],
-) -> _Stop | None:
-    """Offer what is left of `job`, unless a signal to any rank stops it."""
-    done = _already_done(job, autosave)
+    ranks: ProcessGroup,
+) -> tuple[int, int]:
+    """Offer what is left of `job`. Returns the signal that stopped any rank, or 0, and where."""
+    model, done = workspace.model, workspace.resume(job.has)
+    if done:
+        terminal.note(f"Going on from image {done:,}, where the same command was stopped.")
+    elif "fingerprint" in workspace.notes:
+        terminal.note("An earlier command was stopped part-way; what it learned is kept.")
     with terminal.progress("Learning", len(job), done) as advance:
-        for part in job.parts(model.settings["seed"], done):
-            model.partial_fit(part.images, part.labels)
-            done += len(part)
-            advance(len(part))
-            if exam is not None:
-                exam.evaluate_if_due(done - len(part), done, len(job))
-            wishes = job.ranks.gather((signals[0] if signals else 0, autosave.is_due()))
+        for block, labels in job.parts(model.settings["seed"], done):
+            model.partial_fit(block, labels)
+            done += len(block)
+            advance(len(block))
+            if exam:
+                exam.evaluate_if_due(done - len(block), done, len(job))
+            wishes = ranks.gather((signals[0] if signals else 0, workspace.is_due()))
             signal, due = map(max, zip(*wishes, strict=True))
             if signal or due:
-                autosave.save(model, fingerprint=job.fingerprint, done=done)
+                save_on_main_rank(workspace, ranks, fingerprint=job.fingerprint, done=done)
             if signal:
-                return _Stop(signal, done)
-    return None
-
-
-def _already_done(job: Job, autosave: Autosave) -> int:
-    fingerprint, done = (autosave.unfinished.get(name) for name in ("fingerprint", "done"))
-    if fingerprint == job.fingerprint and isinstance(done, int):
-        terminal.note(f"Going on from image {done:,}, where the same command was stopped.")
-        return done
-    if fingerprint is not None:
-        terminal.note("An earlier command was stopped part-way; what it learned is kept.")
-    return 0
-
-
-def _with_labels_for(model: Learner[Any], dataset: Dataset, source: Source) -> Dataset:
-    if not isinstance(model, Classifier):
-        return replace(dataset, labels=None)
-    if dataset.labels is None:
-        raise InputError(
-            f"{source.data} has no labels, which {model._METHOD} needs; "
-            "put the images in one folder for each class"
-        )
-    classes = model.classes_.tolist()
-    labels = match_labels(dataset.labels.tolist(), classes)
-    if classes and (odd := [x for x in labels if type(x) is not type(classes[0])]):
-        raise InputError(f"the model's classes are numbers, but {source.data} has {odd[0]!r}")
-    return replace(dataset, labels=np.array(labels))
-
-
-def print_events(model: Learner[Any], known: int, as_json: bool) -> None:
-    """Those after the first `known`."""
-    for event in map(asdict, model.events_[known:]):
-        if as_json:
-            terminal.result_json_line(event)
-        else:
-            terminal.result(f"Change {describe(event)}")
-
-
-def print_saved(model: Learner[Any], path: Path, learned: int, as_json: bool) -> None:
-    facts = [terminal.counted(model.n_contexts_, "context")]
-    if isinstance(model, Classifier):
-        facts.insert(0, terminal.counted(len(model.classes_), "class"))
-    say = terminal.note if as_json else terminal.result
-    images = terminal.counted(learned, "image")
-    say(f"Learned {images}. Saved {path}: {model._METHOD}, {', '.join(facts)}.")
+                return signal, done
+    return 0, done

@@ -1,10 +1,13 @@
-"""`everlearn inspect`, which loads no tensor."""
+"""Saying what a model holds. `everlearn inspect` reads only the header, and loads no tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from everlearn._cli import terminal
+from everlearn._core.events import Event
+from everlearn._core.wording import counted, listed
 from everlearn._storage import model_file
 
 _CLASSES_SHOWN = 20
@@ -21,13 +24,10 @@ def run_inspect(path: Path, as_json: bool) -> None:
         shown = (*model_file.SUMMARY_FIELDS, "format_version", "library_version")
         terminal.result_json({name: header.get(name) for name in shown})
         return
-    classes = ", ".join(map(str, header["classes"][:_CLASSES_SHOWN]))
-    if (hidden := len(header["classes"]) - _CLASSES_SHOWN) > 0:
-        classes += f" and {hidden:,} more"
     terminal.table(
         [
             ("method", header["method"]),
-            ("classes", classes or "none"),
+            ("classes", listed([*map(str, header["classes"])], _CLASSES_SHOWN) or "none"),
             ("images seen", f"{header['n_seen']:,}"),
             ("contexts", header["n_contexts"]),
             ("parameters", f"{header['parameters']:,}"),
@@ -41,6 +41,20 @@ def run_inspect(path: Path, as_json: bool) -> None:
     terminal.result()
     terminal.result("Settings")
     terminal.table([(f"  {name}", value) for name, value in header["settings"].items()])
+
+
+def print_events(events: Iterable[Event], as_json: bool) -> None:
+    for event in map(asdict, events):
+        if as_json:
+            terminal.result_json_line(event)
+        else:
+            terminal.result(f"Change {describe(event)}")
+
+
+def print_saved(deed: str, model: Any, path: Path, as_json: bool = False) -> None:
+    classes = f"{counted(len(model.classes_), 'class')}, " if hasattr(model, "classes_") else ""
+    line = f"{deed} Saved {path}: {model.method}, {classes}{counted(model.n_contexts_, 'context')}."
+    (terminal.note if as_json else terminal.result)(line)
 
 
 def describe(event: Mapping[str, Any]) -> str:

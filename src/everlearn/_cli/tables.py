@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -24,11 +23,13 @@ def write_csv(out: Path | None, header: Sequence[str], rows: Iterable[Sequence[o
     if out is not None:
         with atomic_write(out) as file:
             file.write(text.encode(errors="backslashreplace"))
-    elif sys.stdout.isatty():
-        for line in text.split("\r\n")[:-1]:
-            terminal.result(line)
-    else:
-        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+        return
+    with terminal.standard_output() as stream:
+        if stream.isatty():
+            for line in text.split("\r\n")[:-1]:
+                terminal.result(line)
+        else:
+            stream.buffer.write(text.encode(errors="backslashreplace"))
 
 
 def _as_text(cell: object) -> object:

@@ -2,26 +2,56 @@
 
 import json
 import sys
-import unicodedata
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TextIO
 
-# Controls, line breaks, and the marks that reverse the direction of text.
-_UNSAFE_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
-_DIRECTION_MARKS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
+from everlearn._core.errors import FileError, reason
+from everlearn._core.wording import printable
 
 
 def result(line: str = "") -> None:
-    _write(line, sys.stdout)
+    with standard_output() as stream:
+        _write(line, stream)
 
 
 def note(line: str) -> None:
-    _write(line, sys.stderr)
+    if sys.stderr is not None:
+        with suppress(OSError):  # there is nowhere left to say so
+            _write(line, sys.stderr)
+
+
+@contextmanager
+def standard_output() -> Iterator[TextIO]:
+    if sys.stdout is None:
+        raise FileError("cannot write to standard output: it is closed")
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except OSError as error:
+        raise FileError(f"cannot write to standard output: {reason(error)}") from None
+
+
+def drop_unwritten() -> None:
+    """What standard output has refused, Python would try again at exit, and complain."""
+    try:
+        with standard_output():
+            pass
+    except FileError:
+        sys.stdout = None
+
+
+def show_warnings_as_notes() -> None:
+    """One line for each, once, in place of Python's two that point into the source."""
+    once = cache(note)
+    warnings.showwarning = lambda message, *_, **__: once(f"warning: {message}")
 
 
 def result_json(document: Any) -> None:
-    sys.stdout.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+    with standard_output() as stream:
+        stream.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
 def result_json_line(document: Any) -> None:
@@ -29,15 +59,10 @@ def result_json_line(document: Any) -> None:
 
 
 def table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [[_printable(str(value)) for value in row] for row in rows]
+    cells = [[printable(str(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         result("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def counted(count: int, noun: str) -> str:
-    plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{plural}"
 
 
 @contextmanager
@@ -61,14 +86,5 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
 
 def _write(line: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    stream.write(_printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    stream.write(printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")
     stream.flush()
-
-
-def _printable(text: str) -> str:
-    return "".join(ascii(letter)[1:-1] if _is_unsafe(letter) else letter for letter in text)
-
-
-def _is_unsafe(letter: str) -> bool:
-    category, direction = unicodedata.category(letter), unicodedata.bidirectional(letter)
-    return category in _UNSAFE_CATEGORIES or direction in _DIRECTION_MARKS

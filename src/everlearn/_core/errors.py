@@ -1,5 +1,7 @@
 """Every error that Everlearn raises on purpose."""
 
+import re
+
 
 class EverlearnError(Exception):
     """Base class of Everlearn's errors."""
@@ -27,6 +29,13 @@ class NotFittedError(EverlearnError, ValueError):
 
 class DivergenceError(EverlearnError, ValueError):
     """Training blew up. The model in memory is spoiled; saved files are not."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and ONNX Runtime say so only in the words of a general error."""
+    words = "allocate memory|out of memory|not enough memory|failed to allocate|bad_alloc"
+    foreign = not isinstance(error, EverlearnError)
+    return isinstance(error, MemoryError) or (foreign and bool(re.search(words, str(error), re.I)))
 
 
 def reason(error: BaseException) -> str:

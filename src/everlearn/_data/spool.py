@@ -1,4 +1,4 @@
-"""Decoded images kept on disk, so that each file is decoded once and memory stays level."""
+"""Blocks kept on disk, so that each image is read once and memory stays level."""
 
 import shutil
 import tempfile
@@ -9,41 +9,46 @@ from typing import IO
 
 import numpy as np
 
-from everlearn._core.block import Images, Indices
+from everlearn._core.block import Block, Indices
 from everlearn._core.errors import FileError, reason
-from everlearn._data.decode import ImageSpec
 
 
 class Spool:
-    """Row `i` of a data set stands at place `i` of a scratch file."""
+    """Row `i` of a data set is record `i` of a scratch file. Sources are not kept."""
 
-    def __init__(self, file: IO[bytes], folder: Path, shape: ImageSpec) -> None:
-        self._file, self._folder, self._shape = file, folder, shape
+    def __init__(self, file: IO[bytes], folder: Path, like: Block) -> None:
+        self._file, self._folder = file, folder
+        arrays = {"images": like.images, "features": like.features, "ids": like.ids}
+        fields = [(name, a.dtype, a.shape[1:]) for name, a in arrays.items() if a is not None]
+        self._names, self.record = [name for name, *_ in fields], np.dtype(fields)
 
-    def write(self, rows: Indices, images: Images) -> None:
+    def write(self, rows: Indices, block: Block) -> None:
         with _explained(self._folder):
-            for row, image in zip(rows.tolist(), images, strict=True):
-                self._file.seek(row * self._shape.image_bytes)
-                self._file.write(image.tobytes())
+            for place, row in enumerate(rows.tolist()):
+                self._file.seek(row * self.record.itemsize)
+                self._file.writelines(getattr(block, name)[place].tobytes() for name in self._names)
             self._file.flush()
 
-    def read(self, rows: Indices) -> Images:
-        (side, _, channels), content = self._shape.shape, bytearray()
+    def read(self, rows: Indices) -> Block:
+        content = bytearray()
         with _explained(self._folder):
             for row in rows.tolist():
-                self._file.seek(row * self._shape.image_bytes)
-                content += self._file.read(self._shape.image_bytes)
-        return np.frombuffer(content, np.uint8).reshape(len(rows), side, side, channels)
+                self._file.seek(row * self.record.itemsize)
+                content += self._file.read(self.record.itemsize)
+        records = np.frombuffer(content, self.record)
+        arrays = {name: records[name].copy() for name in self._names}
+        return Block(targets=np.zeros(len(rows), np.int64), **arrays)
 
 
 @contextmanager
-def open_spool(folder: Path, count: int, shape: ImageSpec) -> Iterator[Spool | None]:
+def open_spool(folder: Path, count: int, like: Block) -> Iterator[Spool | None]:
     """A spool that vanishes with the process, or None if it would take half the free space."""
     with _explained(folder):
-        fits = count * shape.image_bytes < shutil.disk_usage(folder).free // 2
+        room = shutil.disk_usage(folder).free // 2
         file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
     try:
-        yield Spool(file, folder, shape) if fits else None
+        spool = Spool(file, folder, like)
+        yield spool if count * spool.record.itemsize < room else None
     finally:
         with suppress(OSError):  # closing repeats a write that has failed
             file.close()

@@ -23,10 +23,6 @@ _WORTH_A_MESSAGE = 2**16  # numbers; smaller tensors travel together
 _LOOPBACK = "127.0.0.1"
 
 
-class SharedError(InputError):
-    """Raised on every rank at once, so that one of them can speak for all."""
-
-
 @dataclass(frozen=True)
 class ProcessGroup:
     """With a size of 1, every method leaves its argument as it is."""
@@ -89,7 +85,7 @@ class ProcessGroup:
         """Fail on every rank unless all hold the same value."""
         values = self.gather(value)
         if odd := [rank for rank, other in enumerate(values) if other != values[0]]:
-            raise SharedError(f"ranks 0 and {odd[0]} {complaint}")
+            raise InputError(f"ranks 0 and {odd[0]} {complaint}")
 
     @contextmanager
     def sync_errors(self) -> Iterator[None]:
@@ -102,7 +98,7 @@ class ProcessGroup:
                 raise
             problem = str(error) if self.is_main else f"rank {self.rank}: {error}"
         if first := next(filter(None, self.gather(problem)), None):
-            raise SharedError(first)
+            raise InputError(first)
 
     def divide(self, work: Callable[[Any], T], rows: Any) -> list[T]:
         """`work` on consecutive runs of `rows`, one for each rank that gets any."""

@@ -42,10 +42,7 @@ class Predictions(NamedTuple):
 
 def examine(model: Classifier[Any], test: Dataset) -> Predictions:
     numbers = {label: number for number, label in enumerate(model.classes_.tolist())}
-    guesses, learned = (
-        [numbers[guess] for guess in model.predict(test.images).tolist()],
-        len(numbers),
-    )
+    guesses = [numbers[guess] for guess in model.predict(test.images).tolist()]
     targets = [numbers.setdefault(true, len(numbers)) for true in np.asarray(test.labels).tolist()]
     return Predictions(list(numbers), len(model.classes_), np.array(targets), np.array(guesses))
 

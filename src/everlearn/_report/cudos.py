@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from everlearn._core.block import State
+from everlearn._core.block import Block, State
 from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
-from everlearn._data.images import at_size
+from everlearn._data.images import ImagesLike, at_size
 from everlearn._figures.cudos_map import NO_OWNER, view_map
 from everlearn._figures.pictures import traversal
 from everlearn._metrics.factors import information
@@ -150,7 +150,8 @@ def _map(model: CUDOS, age: int) -> Section:
 
 
 def _reconstructions(model: CUDOS, test: Dataset, shape: list[int]) -> Section:
-    originals = at_size(_part(test, _IMAGES_FOR_AN_ERROR).images, *shape[1:])
+    part: ImagesLike = _part(test, _IMAGES_FOR_AN_ERROR).images
+    originals = part.images if isinstance(part, Block) else at_size(part, *shape[1:])
     copies = model.inverse_transform(model.transform(originals))
     return section(
         "Reconstructions",

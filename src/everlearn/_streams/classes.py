@@ -1,6 +1,5 @@
 """Class-incremental phases: the protocols called B0 and B50."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.errors import InputError
-from everlearn._data.dataset import Dataset
 from everlearn._data.images import at_size
 from everlearn._data.sources import open_source
 from everlearn._data.supplied import not_found, places_for
 from everlearn._streams.phases import PhaseData, hold_out, title_of
+from everlearn._streams.splits import class_split, of_classes
 
 _USUAL_ORDER_SEED = 1993  # iCaRL's, which most later papers kept
 
@@ -29,7 +28,7 @@ def load_classes(
     known = np.unique(train.labels)
     if count and count > len(known):
         raise InputError(f"{data} has {len(known):,} classes, fewer than the {count:,} asked for")
-    train = _of_classes(train, known[:count])
+    train = of_classes(train, known[:count])
     if validation:
         kept, held = hold_out(np.random.RandomState(0).permutation(len(train)))
         train, exam = train.select(kept), train.select(held)
@@ -37,7 +36,7 @@ def load_classes(
         test = open_source(source, "test", data_dir)
         if test.labels is None:
             raise InputError(f"the test images of {data} have no labels; put them in class folders")
-        exam = _of_classes(test, known[:count])
+        exam = of_classes(test, known[:count])
     if missing := sorted(set(known[:count].tolist()) - set(np.asarray(exam.labels).tolist())):
         raise InputError(f"{data} has no image to examine the class {missing[0]!r} on")
     return PhaseData(title_of(data), train, replace(exam, images=at_size(exam.images, size)))
@@ -49,16 +48,12 @@ def class_order(labels: NDArray[Any] | None, seed: int) -> NDArray[Any]:
 
 
 def class_phases(whole: PhaseData, order: NDArray[Any], first: int, steps: int) -> list[PhaseData]:
-    """The `first` classes at once, if any, and then the rest in `steps` equal parts."""
     if first + steps > len(order):
         raise InputError(
             f"{whole.source} has {len(order):,} classes, too few for {first:,} and {steps:,} steps"
         )
-    groups = [order[:first]] * bool(first) + np.array_split(order[first:], steps)
-    return [
-        replace(whole, train=_of_classes(whole.train, group), exam=_of_classes(whole.exam, group))
-        for group in groups
-    ]
+    parts = (class_split(data, order, steps, first) for data in (whole.train, whole.exam))
+    return [PhaseData(whole.source, *pair) for pair in zip(*parts, strict=True)]
 
 
 def _find_imagenet(data_dir: Path | None) -> Path:
@@ -67,7 +62,3 @@ def _find_imagenet(data_dir: Path | None) -> Path:
         if "imagenet" in place.name.lower() and (place / "train").is_dir():
             return place
     raise not_found("train and val folders of class folders", "imagenet", places)
-
-
-def _of_classes(data: Dataset, classes: Sequence[Any] | NDArray[Any]) -> Dataset:
-    return data.select(np.isin(np.asarray(data.labels), classes))

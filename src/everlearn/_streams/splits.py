@@ -1,20 +1,23 @@
 """Cutting a data set into the phases of a stream. A learner is given the images, never the cuts."""
 
-from collections.abc import Sequence
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from everlearn._core.block import Indices
 from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
-from everlearn._data.labels import Label
 from everlearn._data.rooms import all_levels, rooms_dataset
 
 
-def class_split(data: Dataset, order: Sequence[Label], steps: int) -> list[Dataset]:
-    """One phase for each of `steps` equal runs of the classes in `order`."""
-    groups = np.array_split(np.asarray(order), steps)
-    return [data.select(np.isin(np.asarray(data.labels), group)) for group in groups]
+def class_split(data: Dataset, order: ArrayLike, steps: int, first: int = 0) -> list[Dataset]:
+    """The `first` classes of `order` at once, if any, and then the rest in `steps` equal parts."""
+    order = np.asarray(order)
+    groups = [order[:first]] * bool(first) + np.array_split(order[first:], steps)
+    return [of_classes(data, group) for group in groups]
+
+
+def of_classes(data: Dataset, classes: ArrayLike) -> Dataset:
+    return data.select(np.isin(np.asarray(data.labels), classes))
 
 
 def floor_split(size: int) -> tuple[Dataset, Dataset]:

@@ -21,7 +21,8 @@ def exclusive(model: Path) -> Iterator[None]:
         lock.acquire(timeout=0)
     except Timeout:
         raise FileError(
-            f"{model} is in use by another everlearn command; try again when that has finished"
+            f"{model} is in use by another everlearn command, such as learn, edit or serve; "
+            "try again when that has finished"
         ) from None
     except OSError as error:
         raise FileError(f"cannot write {model}: {reason(error)}") from None

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ _WORK_PER_SAVE = 20  # a large model is saved less often, so that saving takes 5
 
 
 class Workspace:
-    """Only one that came from `open_workspace` may write.
+    """Get one from `open_workspace`. One without the lock only keeps step: its saves write nothing.
 
     Attributes:
         model: None until the file exists or the caller supplies one. `undo`, and an `editing`
@@ -29,8 +29,8 @@ class Workspace:
         undo_copy: The file as it was before the last change, whatever that change removed.
     """
 
-    def __init__(self, path: Path, device: str | None = None) -> None:
-        self.path, self._device = path, device
+    def __init__(self, path: Path, device: str | None = None, *, locked: bool = False) -> None:
+        self.path, self._device, self._locked = path, device, locked
         self._file = Path(os.path.realpath(path))
         self.undo_copy = self._file.with_name(f"{self._file.name}.undo")
         self._writing = threading.RLock()
@@ -54,17 +54,16 @@ class Workspace:
             self.notes.update(notes)
             for name in [name for name, note in notes.items() if note is None]:
                 del self.notes[name]
-            if self._change_is_new:
+            if self._locked:
                 self._keep_for_undo()
-                self._change_is_new = False
-            self.model.save(self.path)
+                self.model.save(self.path)
             now = time.monotonic()
             self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
 
-    def resume(self, *fingerprints: str) -> int:
-        """How far a stopped job of such a fingerprint had got. Both runs are undone as one."""
-        done = self.notes.get("done")
-        if self.notes.get("fingerprint") not in fingerprints or not isinstance(done, int):
+    def resume(self, is_same_job: Callable[[str], bool]) -> int:
+        """How far the job had got, if the `fingerprint` is its own. Its runs are undone as one."""
+        fingerprint, done = self.notes.get("fingerprint"), self.notes.get("done")
+        if not (isinstance(done, int) and is_same_job(str(fingerprint))):
             return 0
         self._change_is_new = False
         return done
@@ -101,11 +100,12 @@ class Workspace:
         return load(self.path, device=self._device) if self.path.exists() else None
 
     def _keep_for_undo(self) -> None:
-        if self._file.exists():
+        if self._change_is_new and self._file.exists():
             remove_leftovers(self.undo_copy)
             self._copy(self._file, self.undo_copy)
-        else:
+        elif self._change_is_new:
             self.drop_undo()  # it is of some earlier model by this name
+        self._change_is_new = False
 
     def _copy(self, source: Path, target: Path) -> None:
         with _explained(f"read {source}"), source.open("rb") as old, atomic_write(target) as new:
@@ -117,7 +117,7 @@ class Workspace:
 def open_workspace(path: Path, device: str | None = None) -> Iterator[Workspace]:
     """Holds the file's lock. Readers need none, since the file is only ever replaced whole."""
     with exclusive(path):
-        yield Workspace(path, device)
+        yield Workspace(path, device, locked=True)
 
 
 @contextmanager
