@@ -4,7 +4,7 @@ import pytest
 
 import everlearn
 from everlearn._frontend.hub import ModelFiles
-from everlearn._frontend.speeds import side_for
+from everlearn._frontend.speeds import precision_for, side_for
 
 DINOV2 = {"model_type": "dinov2", "image_size": 518}
 CROPPING = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}}
@@ -15,6 +15,8 @@ CROPPING = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width"
     [
         (DINOV2, CROPPING, "balanced", 32, 224),
         (DINOV2, CROPPING, "balanced", 8, 98),
+        (DINOV2, CROPPING, "best", 4000, 336),
+        (DINOV2, CROPPING, "best", 32, 224),
         (DINOV2, CROPPING, "fast", 4000, 98),
         (DINOV2, {**CROPPING, "do_center_crop": False}, "balanced", 500, 256),
         (DINOV2, {}, "balanced", 500, 224),
@@ -26,6 +28,12 @@ CROPPING = {"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width"
 def test_the_size_follows_the_backbone_and_the_images(config, processor, speed, images, expected):
     files = ModelFiles("name", Path(), None, "", 0, config, processor)
     assert side_for(files, speed, images) == expected
+
+
+def test_best_takes_float32_where_it_takes_no_more_pixels():
+    files = ModelFiles("name", Path(), None, "", 0, DINOV2, CROPPING)
+    cases = [("best", 224), ("best", 336), ("balanced", 224)]
+    assert [precision_for(files, *case) for case in cases] == ["float32", "int8", "int8"]
 
 
 def test_speed_is_checked_and_needs_a_pretrained_backbone():

@@ -4,10 +4,9 @@ from typing import Any
 
 from everlearn._cli import terminal
 from everlearn._cli.job import Job
-from everlearn._cli.photographs import PHOTOGRAPH_SIDE, mostly_at_least
-from everlearn._frontend.pretrained import PretrainedFrontEnd
+from everlearn._cli.photographs import PHOTOGRAPH_SIDE, are_at_least
 from everlearn._learner.base import Learner
-from everlearn._learner.internals import front_end_of
+from everlearn._learner.internals import is_pretrained
 from everlearn._varigrow.learner import VariGrow
 
 _LITTLE_TRAINING = 2000  # images, each counted once in every epoch
@@ -17,13 +16,13 @@ _LARGE_SIDE = 64
 
 def advise(model: Learner[Any], job: Job) -> None:
     """Once `job` is learned."""
-    pretrained = isinstance(front_end_of(model), PretrainedFrontEnd)
+    pretrained = is_pretrained(model)
     if model.n_seen_ < _LITTLE_TRAINING and not pretrained:
         terminal.note("That is little training for a network; more --epochs will help.")
     from_scratch = isinstance(model, VariGrow) and not pretrained
     without_repeats = model.n_seen_ - len(job) + len(job.rows)
     side = _LARGE_SIDE if without_repeats < _FEW_IMAGES else PHOTOGRAPH_SIDE
-    if from_scratch and mostly_at_least(side, job.dataset.images):
+    if from_scratch and are_at_least(side, job.dataset.images):
         terminal.note(
             "For images this large, a new model with --backbone facebook/dinov2-small "
             "is likely to do much better."

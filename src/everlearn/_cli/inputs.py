@@ -31,7 +31,7 @@ from everlearn._data.sources import open_source
 from everlearn._frontend.base import FrontEnd
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
-from everlearn._learner.internals import front_end_of
+from everlearn._learner.internals import front_end_of, is_pretrained
 
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20
@@ -154,6 +154,9 @@ def front_end_for(
         raise InputError('a model with backbone="vectors" reads no images; use it from Python')
     if model.n_seen_ or first is None:
         return front_end_of(model)
+    if is_pretrained(model):
+        with warnings.catch_warnings(action="ignore"):
+            return front_end_of(model, first)
     size = _working_size(first, settings["image_size"], settings["channels"] or channels)
     return front_end_of(model, size)
 

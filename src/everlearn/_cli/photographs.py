@@ -1,22 +1,17 @@
-"""Telling photographs from small images, and giving a new model the backbone that they need."""
+"""Giving a new model of photographs the backbone that it needs."""
 
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from everlearn._cli import terminal
-from everlearn._core.errors import EverlearnError, ImageFileError
-from everlearn._data.decode import natural_shape
-from everlearn._data.images import Pictures
+from everlearn._core.errors import EverlearnError
+from everlearn._data.images import Pictures, typical_side
 from everlearn._frontend.hub import locate
 from everlearn._frontend.names import USUAL_BACKBONE
 
 PHOTOGRAPH_SIDE = 128
-_SAMPLED = 9
 _NETWORK_SETTINGS = {"backbone", "preset", "image_size", "channels", "width"}
 _NEEDED = ("transformers", "onnxruntime", "onnxscript")
 
@@ -25,7 +20,7 @@ def backbone_for(images: Pictures, settings: Mapping[str, Any]) -> dict[str, str
     """The setting to add for a new classifier, unless `settings` have shaped its network."""
     if "speed" in settings and "backbone" not in settings:
         return {"backbone": USUAL_BACKBONE}
-    if _NETWORK_SETTINGS & {*settings} or not mostly_at_least(PHOTOGRAPH_SIDE, images):
+    if _NETWORK_SETTINGS & {*settings} or not are_at_least(PHOTOGRAPH_SIDE, images):
         return {}
     if not all(map(find_spec, _NEEDED)):
         return _from_scratch("in the Everlearn checkout, run: pip install '.[pretrained]'")
@@ -40,15 +35,9 @@ def backbone_for(images: Pictures, settings: Mapping[str, Any]) -> dict[str, str
     return {"backbone": USUAL_BACKBONE}
 
 
-def mostly_at_least(side: int, images: Pictures) -> bool:
-    """By the longer side of a few images from all over."""
-    if isinstance(images, np.ndarray):
-        return bool(max(images.shape[1:3]) >= side)
-    sides = []
-    for picture in images[:: max(len(images) // _SAMPLED, 1)]:
-        with suppress(ImageFileError), warnings.catch_warnings(action="ignore"):  # reported later
-            sides.append(natural_shape(picture).side)
-    return bool(sides and np.median(sides) >= side)
+def are_at_least(side: int, images: Pictures) -> bool:
+    with warnings.catch_warnings(action="ignore"):  # Pillow's name no file
+        return typical_side(images) >= side
 
 
 def _from_scratch(cause: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +26,7 @@ Pictures = Images | list[Picture]
 
 SMALLEST_SIDE, LARGEST_AUTOMATIC_SIDE = 8, 32
 _FILES_PER_TASK = 32
+_SAMPLED = 9
 _FLOAT_SLACK = 1e-4  # rounding in a caller's own scaling
 
 
@@ -52,6 +54,17 @@ def working_shape(pictures: Pictures, side: int | None, channels: int | None) ->
     else:
         shapes = [natural_shape(picture) for picture in pictures]
     return shape_for(shapes, side, channels)
+
+
+def typical_side(pictures: Pictures) -> int:
+    """The median longer side of a few pictures from all over; 0 if none of them can be read."""
+    if isinstance(pictures, np.ndarray):
+        return int(max(pictures.shape[1:3]))
+    sides = []
+    for picture in pictures[:: max(len(pictures) // _SAMPLED, 1)]:
+        with suppress(ImageFileError):  # decoding meets it again, and reports it
+            sides.append(natural_shape(picture).side)
+    return int(np.median(sides or 0))
 
 
 def shape_for(shapes: Sequence[ImageSpec], side: int | None, channels: int | None) -> ImageSpec:

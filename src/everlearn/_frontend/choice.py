@@ -12,7 +12,7 @@ from everlearn._core.block import State
 from everlearn._core.seeds import derive_seed
 from everlearn._core.settings import Settings
 from everlearn._data.decode import ImageSpec
-from everlearn._data.images import ImagesLike, as_pictures, working_shape
+from everlearn._data.images import ImagesLike, as_pictures, typical_side, working_shape
 from everlearn._frontend.backbone import Backbone
 from everlearn._frontend.base import FrontEnd, PixelFrontEnd
 from everlearn._frontend.filters import Filters
@@ -21,7 +21,7 @@ from everlearn._frontend.names import BUILT_IN, settle_backbone
 from everlearn._frontend.patch_front_end import FilterBank, PatchFrontEnd
 from everlearn._frontend.patches import PatchDictionary
 from everlearn._frontend.pretrained import PretrainedFrontEnd, record_of, reopen_backbone
-from everlearn._frontend.speeds import LARGEST_SIDE, PRECISIONS, Speed, side_for
+from everlearn._frontend.speeds import LARGEST_SIDE, Speed, precision_for, side_for
 from everlearn._frontend.vectors import VectorFrontEnd, as_vectors
 from everlearn._nn.devices import full_precision
 
@@ -85,14 +85,11 @@ def new_front_end(settings: Settings, first: ImagesLike, device: torch.device) -
     """`first` are images, or an `ImageSpec`, that decide what the settings leave open."""
     if _kind(settings) == "vectors":
         return VectorFrontEnd(as_vectors(first).shape[1])
+    if isinstance(settings, FrontEndSettings) and settings.pretrained:
+        return _new_pretrained(settings, first, device)
     if not isinstance(first, ImageSpec):
         first = working_shape(as_pictures(first), settings.image_size, settings.channels)
     spec = _with_filter(settings, first)
-    if isinstance(settings, FrontEndSettings) and settings.pretrained:
-        files = locate(str(settings.backbone))
-        spec = replace(spec, side=settings.image_size or side_for(files, settings.speed, spec.side))
-        backbone = Backbone(files, spec, device, precision=PRECISIONS[settings.speed])
-        return PretrainedFrontEnd(record_of(backbone), spec, backbone, previews=settings.PREVIEWS)
     atoms, blank = settings.patch_atoms(spec.side), np.zeros((1, *spec.shape), np.uint8)
     seed = derive_seed(settings.seed, "patches")
     with torch.inference_mode(False), full_precision():
@@ -115,6 +112,18 @@ def saved_front_end(
     if "kernels" in state:
         return _without_download(settings, spec, Filters(state))
     return _without_download(settings, spec, PatchDictionary.from_state(state) if state else None)
+
+
+def _new_pretrained(
+    settings: FrontEndSettings, first: ImagesLike, device: torch.device
+) -> PretrainedFrontEnd:
+    files, side = locate(str(settings.backbone)), settings.image_size
+    if isinstance(first, ImageSpec):
+        side = first.side
+    side = side or side_for(files, settings.speed, typical_side(as_pictures(first)))
+    spec = _with_filter(settings, ImageSpec(side, settings.channels or 3))
+    backbone = Backbone(files, spec, device, precision=precision_for(files, settings.speed, side))
+    return PretrainedFrontEnd(record_of(backbone), spec, backbone, previews=settings.PREVIEWS)
 
 
 def _without_download(settings: Settings, spec: ImageSpec, bank: FilterBank | None) -> FrontEnd:

@@ -6,21 +6,28 @@ from everlearn._frontend.graph.runner import Precision
 from everlearn._frontend.hub import ModelFiles
 
 Speed = Literal["fast", "balanced", "best"]
-PRECISIONS: dict[Speed, Precision] = {"fast": "int8", "balanced": "int8", "best": "float32"}
 
 _USUAL_SIDE, LARGEST_SIDE = 224, 1024
 _DINOV2 = ("dinov2", "dinov2_with_registers")
 _SMALL_SIDES = {**dict.fromkeys(_DINOV2, 98), "resnet": 160, "vit": 160}
 """DINOv2 was trained at 98 too, and does worse at 112. Others may take one size only."""
+_LARGE_SIDES = dict.fromkeys(_DINOV2, 336)
 _ICON = 16  # larger images than this, however blurred, gain from the full size
 
 
 def side_for(files: ModelFiles, speed: Speed, images_side: int) -> int:
     """A new model's working size, for images whose longer side is `images_side`."""
-    trained = _trained_side(files)
-    if speed != "fast" and images_side > _ICON:
-        return trained
-    return min(trained, _SMALL_SIDES.get(str(files.config.get("model_type")), trained))
+    trained, kind = _trained_side(files), str(files.config.get("model_type"))
+    if speed == "fast" or (speed == "balanced" and 0 < images_side <= _ICON):
+        return min(trained, _SMALL_SIDES.get(kind, trained))
+    if speed == "best" and images_side > trained:
+        return max(trained, _LARGE_SIDES.get(kind, trained))
+    return trained
+
+
+def precision_for(files: ModelFiles, speed: Speed, side: int) -> Precision:
+    """Pixels buy more accuracy than bits do, so "best" takes bits only where it took no pixels."""
+    return "float32" if speed == "best" and side <= _trained_side(files) else "int8"
 
 
 def _trained_side(files: ModelFiles) -> int:

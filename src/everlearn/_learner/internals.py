@@ -13,7 +13,7 @@ from everlearn._core.settings import Settings
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import LabelsLike
 from everlearn._frontend.base import FrontEnd
-from everlearn._frontend.choice import new_front_end
+from everlearn._frontend.choice import FrontEndSettings, new_front_end
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.graph import Graph
@@ -50,6 +50,10 @@ def front_end_of(model: Learner[Any], first: ImagesLike = None) -> FrontEnd:
             model._front_end = new_front_end(model._settings, first, model._device)
             model._has_front_end = True
         return model._front_end
+
+
+def is_pretrained(model: Learner[Any]) -> bool:
+    return isinstance(model._settings, FrontEndSettings) and model._settings.pretrained
 
 
 def notes_of(model: Learner[Any]) -> State:

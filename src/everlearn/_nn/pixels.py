@@ -1,6 +1,6 @@
 """Batch-level work on images that are held as bytes, (N, H, W, C)."""
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 import torch
@@ -35,7 +35,9 @@ def thumbnails(images: Tensor) -> Tensor:
     patch = -(-side // _LARGEST_THUMBNAIL)
     cells = side // patch
     kept = images[:, : cells * patch, : cells * patch]
-    sums: Tensor = kept.unflatten(2, (cells, patch)).unflatten(1, (cells, patch)).int().sum((2, 4))
+    # Adding whole rows first is many times faster than one sum over both axes.
+    rows = reduce(torch.add, (kept[:, start::patch].int() for start in range(patch)))
+    sums = reduce(torch.add, (rows[:, :, start::patch] for start in range(patch)))
     return (sums // patch**2).byte()
 
 
