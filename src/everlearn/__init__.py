@@ -55,7 +55,7 @@ def __getattr__(name: str) -> object:
     """Import torch only when it is needed, so that the command line starts fast."""
     if name in _LAZY:
         return getattr(importlib.import_module(f"everlearn.{_LAZY[name]}"), name)
-    if name in ("datasets", "metrics"):
+    if name in ("datasets", "metrics", "sklearn"):
         return importlib.import_module(f"everlearn.{name}")
     raise AttributeError(f"module 'everlearn' has no attribute {name!r}")
 

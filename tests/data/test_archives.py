@@ -123,11 +123,16 @@ def test_links_in_a_tar_lead_only_to_its_own_files(photos, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "limit"), [(tarfile.REGTYPE, "8 GiB"), (tarfile.GNUTYPE_LONGNAME, "512 MiB")]
+    ("kind", "size", "limit"),
+    [
+        (tarfile.REGTYPE, 2**34, "8 GiB"),
+        (tarfile.REGTYPE, 2**30, "512 MiB"),
+        (tarfile.GNUTYPE_LONGNAME, 2**34, "512 MiB"),
+    ],
 )
-def test_a_tar_is_refused_for_the_size_that_it_declares(tmp_path, kind, limit):
+def test_a_tar_is_refused_for_the_size_that_it_declares(tmp_path, kind, size, limit):
     entry = tarfile.TarInfo("a.png")
-    entry.size, entry.type = 2**34, kind
+    entry.size, entry.type = size, kind
     (tmp_path / "a.tgz").write_bytes(gzip.compress(entry.tobuf(tarfile.GNU_FORMAT)))
     with pytest.raises(InputError, match=f"limit of {limit}"):
         load(tmp_path / "a.tgz")

@@ -90,6 +90,19 @@ def test_a_loader_of_three_grey_images_gives_no_colour_image(wrap):
     np.testing.assert_array_equal(pixels, PIXELS[..., :1])
 
 
+def test_a_data_set_of_paths_with_its_own_read_method(tmp_path):
+    folder = load(write_classes(tmp_path, (PIXELS, LABELS)))
+
+    class Photos(Subset):
+        def read(self): ...
+
+    photos = Photos([*zip(map(str, folder.images), folder.labels.tolist(), strict=True)], range(11))
+    for form in (photos, DataLoader(photos, 2), DataLoader(photos, 2, collate_fn=list)):
+        pixels, labels = read(form)
+        np.testing.assert_array_equal(pixels, at_size(folder.images, 8))
+        assert labels == folder.labels.tolist()
+
+
 def test_an_endless_stream_is_read_only_as_far_as_needed():
     drawn = itertools.count()
     first = next(feed.parts(PIXELS[0] for _ in drawn))

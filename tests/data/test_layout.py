@@ -30,6 +30,7 @@ def folders(root, layout):
         ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred"),
         ("train", "test", "val/* extra/*"),
         ("train", "test", "figures"),
+        ("train", "valid", "runs/monday runs/tuesday"),
         ("train", "val", "test"),
         ("train", "val", "test/images"),
         ("train", "val", "test/test"),
@@ -87,6 +88,7 @@ def test_a_layout_with_two_likely_readings_is_refused_by_name(tmp_path, layout):
         ("training testing", "testing/, training/ were taken for splits"),
         ("bus test train", "Read test/, train/ like any other class folder"),
         ("dslr/* webcam/*", "classes are dslr/, webcam/, though each holds the folders elm, oak"),
+        ("all/train/* all/test/*", "all, which is the only folder of images there and no class"),
         ("photos/*", "classes are photos/, though each holds the folders elm, oak"),
     ],
 )
@@ -104,6 +106,12 @@ def test_what_was_found_and_left_out_is_said(tmp_path):
         "Left out 1 file without an image suffix: dog/b.cr2.",
     )
     assert load(tmp_path / "cat").summary() == "2 images without labels"
+
+
+def test_the_only_class_of_a_split_may_be_named_like_one(tmp_path):
+    assert load(folders(tmp_path, "train/toy_train test/toy_train")).labels.tolist() == [
+        "toy_train"
+    ]
 
 
 def test_splits_inside_the_classes_are_kept_apart(tmp_path):

@@ -143,7 +143,9 @@ def as_picture(item: object, position: int) -> Picture:
 
 def _as_file(image: Any, position: int) -> InMemory | None:
     """A JPEG that is open but not loaded. As a file, it decodes at the reduced size of its path."""
-    if image.format != "JPEG" or not image.tile or image.fp is None or image.decoderconfig:
+    if image.format not in ("JPEG", "MPO") or image.tell():  # cameras add a preview, making an MPO
+        return None
+    if not image.tile or image.fp is None or image.decoderconfig:
         return None
     return replace(from_file_object(image.fp, position), name=source_of(image))
 

@@ -33,7 +33,8 @@ def is_tensor(value: object) -> bool:
 
 def items_of(images: Any) -> Iterator[Item]:
     """One at a time, and no sooner than asked for."""
-    if isinstance(images, str | os.PathLike | Image.Image | Bytes) or hasattr(images, "read"):
+    is_file = hasattr(images, "read") and not hasattr(images, "__getitem__")
+    if is_file or isinstance(images, str | os.PathLike | Image.Image | Bytes):
         raise InputError(
             "images must be a batch: put one image, path or file in a list, "
             "and read a folder with everlearn.datasets.load"
@@ -80,8 +81,9 @@ def _is_collated(batch: list[Any] | tuple[Any, ...], collate: str) -> bool:
     first, last = batch[0], batch[-1]
     if len(batch) == 1:
         return is_tensor(first) and (first.ndim == 4 or collate == "default_collate")
-    is_pair = isinstance(last, list | tuple) and not isinstance(last[0], str | Number)
-    return is_column(last) and not is_pair
+    if isinstance(last, list | tuple):
+        return isinstance(last[0], str | Number) and not _is_image(last[0])
+    return is_column(last)
 
 
 def _is_batch(item: Item) -> bool:
@@ -110,12 +112,17 @@ def _split(entry: Any) -> Item:
         return Item(entry[_column(entry, _IMAGE_KEYS)], label)
     if not isinstance(entry, list | tuple) or not entry or isinstance(entry[0], Number):
         return Item(entry)
-    last = entry[-1]
-    is_file = isinstance(last, str | os.PathLike) and str(last).lower().endswith(IMAGE_SUFFIXES)
-    if len(entry) > 2 or (len(entry) == 2 and (is_file or isinstance(last, Image.Image | Bytes))):
+    if len(entry) > 2 or (len(entry) == 2 and _is_image(entry[1])):
         kinds = listed([type(part).__name__ for part in entry])
         raise InputError(f"each item must be an image or an (image, label) pair, not ({kinds})")
     return Item(*entry)
+
+
+def _is_image(value: object) -> bool:
+    """Whether what stands in a label's place is plainly no label."""
+    if isinstance(value, str):
+        return value.lower().endswith(IMAGE_SUFFIXES)
+    return isinstance(value, os.PathLike | Image.Image | Bytes)
 
 
 def _rows(dataset: Any) -> Iterator[Item]:
@@ -145,9 +152,8 @@ def _rows(dataset: Any) -> Iterator[Item]:
 def _stored_file(cell: Mapping[str, Any] | None, position: int) -> Any:
     if cell is None:
         raise InputError(f"row {position} of the data set has no image")
-    return (
-        cell["path"] if cell["bytes"] is None else InMemory(cell["bytes"], cell["path"], position)
-    )
+    content, path = cell["bytes"], cell["path"]
+    return path if content is None else InMemory(content, path, position)
 
 
 def _column(names: Iterable[str], usual: tuple[str, ...]) -> str:

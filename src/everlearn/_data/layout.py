@@ -19,6 +19,7 @@ from everlearn._data.split_folders import (
     folder_names,
     inner_splits,
     named_like_splits,
+    repeats_split,
     rivals,
 )
 
@@ -62,7 +63,9 @@ class _Reader:
     def _arrange(self, listing: Listing, is_split: bool) -> Dataset:
         root = listing.root
         if inner := self._wrapped(listing, is_split):
-            return self.read(inner, is_split=is_split)
+            dataset = self.read(inner, is_split=is_split)
+            note = f"Read inside {inner}, which is the only folder of images there and no class."
+            return replace(dataset, notes=(note, *dataset.notes))
         if not is_split and (splits := find_splits(listing, strict=self._needs_class_folders)):
             return self._one_split(listing, splits)
         if self.table and (dataset := _as_listed(listing, self.table)):
@@ -90,8 +93,7 @@ class _Reader:
             table = read_label_table(self.tree.scan(only), self.tree.read, missing_ok=True)
             return only if table else None
         if is_split:
-            is_repeat = only.name == listing.root.name or named_like_splits([only])
-            return only if is_repeat or only.name.lower() in _CONTAINERS else None
+            return only if repeats_split(only) or only.name.lower() in _CONTAINERS else None
         if len(listing.subfolders(only)) < 2 or named_like_splits([only]):
             return None
         if only.name == listing.root.name:

@@ -61,6 +61,7 @@ def tar_members(path: Path) -> dict[str, Packed]:
             name = _tidy(entry.name)
             if codec:
                 check_unpacked_size("unpacking it", entry.offset_data + entry.size)
+                check_parsed_size(name, entry.size)
             if entry.issparse():
                 raise InputError(f"it holds the sparse file {name}; unpack it first")
             if entry.isfile():

@@ -53,13 +53,13 @@ def find_splits(listing: Listing, *, strict: bool) -> Splits | None:
     if lead is None:
         return None
     nested = [folder for folder in names if folder != lead and inside[folder]]
-    alike = any(inside[folder] & inside[lead] for folder in nested)
+    alike = {folder for folder in nested if inside[folder] & inside[lead]}
     stands_out = not nested and len(inside[lead]) > 1
     if not unnamed and (alike or stands_out):
         return splits
-    if is_set and not any(inside[folder] for folder in unnamed):
+    if is_set and {*unnamed}.isdisjoint(alike or nested):
         return splits
-    doubtful = is_set or ((alike or stands_out) and lead in splits["train"])
+    doubtful = is_set or (bool(alike or stands_out) and lead in splits["train"])
     if doubtful and strict:
         raise InputError(
             f"{listing.root} can be read two ways: {folder_names(names)} may be classes or "
@@ -83,6 +83,12 @@ def inner_splits(listing: Listing) -> dict[Path, Splits] | None:
 
 def named_like_splits(folders: Iterable[Path]) -> list[Path]:
     return [folder for folder in folders if _parse(folder.name).word not in ("", *_SPARE)]
+
+
+def repeats_split(inner: Path) -> bool:
+    """As in `seg_train/seg_train` and `test/test1`, but not in `test/test_tube`."""
+    names = _parse(inner.name), _parse(inner.parent.name)
+    return bool(names[0].word) and _are_a_set(names)
 
 
 def rivals(candidates: list[Path]) -> list[Path]:
