@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from everlearn._cudos.learner import CUDOS
     from everlearn._frontend.embed import embed
     from everlearn._monitor.monitor import Monitor
-    from everlearn._varigrow.learner import VariGrow
+    from everlearn._varigrow.model import VariGrow
 
 __all__ = [
     "CUDOS",
@@ -46,7 +46,7 @@ __all__ = [
 _LAZY = {
     "Monitor": "_monitor.monitor",
     "CUDOS": "_cudos.learner",
-    "VariGrow": "_varigrow.learner",
+    "VariGrow": "_varigrow.model",
     "embed": "_frontend.embed",
 }
 

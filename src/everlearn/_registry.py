@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from everlearn._learner.base import Learner
 
 _METHODS = {
-    "varigrow": ("_varigrow.learner", "VariGrow"),
+    "varigrow": ("_varigrow.model", "VariGrow"),
     "cudos": ("_cudos.learner", "CUDOS"),
     "er-ace": ("_baselines.methods.er_ace", "ErAce"),
     "finetune": ("_baselines.methods.finetune", "Finetune"),

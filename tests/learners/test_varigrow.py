@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from everlearn._varigrow.votes import with_votes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
@@ -10,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 from everlearn._stats.discriminant import fit_discriminant
 from everlearn._varigrow.gates import Gates
 from everlearn._varigrow.mixture import free_energy, log_mixing
-from everlearn._varigrow.votes import with_votes
 from tests.helpers import bars, chain, inverted, small, there_and_back
 
 

@@ -26,7 +26,7 @@ from everlearn._figures.energies import EnergyTrace
 from everlearn._learner.base import Learner
 from everlearn._learner.internals import device_of
 from everlearn._metrics.changes import change_scores, false_growths
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 _TRACED_IMAGES = 64  # of each call
 

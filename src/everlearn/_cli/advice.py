@@ -7,7 +7,7 @@ from everlearn._cli.job import Job
 from everlearn._cli.photographs import PHOTOGRAPH_SIDE, are_at_least
 from everlearn._learner.base import Learner
 from everlearn._learner.internals import is_pretrained
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 _LITTLE_TRAINING = 2000  # images, each counted once in every epoch
 _FEW_IMAGES = 5000

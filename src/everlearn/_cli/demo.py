@@ -21,7 +21,7 @@ from everlearn._metrics.reconstruction import squared_errors
 from everlearn._report.model import model_chapter
 from everlearn._report.page import Chapter, write_page
 from everlearn._streams.splits import class_split, floor_split, shuffled_rows
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 _DIGIT_STEPS = 5
 _DIGITS_PER_STEP = 2048

@@ -64,6 +64,21 @@ class Block:
         """The features that never change, which statistics and change tests read."""
         return self.patches if self.features is None else self.features
 
+    def distinct(self) -> "Block":
+        """Without the later copies of any image under one label."""
+        _, firsts = np.unique(np.column_stack([self.ids, self.targets]), axis=0, return_index=True)
+        return self[np.sort(firsts)]
+
+    def holds(self, other: "Block") -> NDArray[np.bool_]:
+        """For each image of `other`, whether this block has it under the same label."""
+        # In files from before format 4, the id of an image behind a backbone is of its features.
+        names = [self.ids] if self.features is None else [self.ids, digests(self.features)]
+        own = {
+            key for ids in names for key in zip(ids.tolist(), self.targets.tolist(), strict=True)
+        }
+        keys = zip(other.ids.tolist(), other.targets.tolist(), strict=True)
+        return np.array([key in own for key in keys], bool)
+
     def split(self, size: int) -> Iterator["Block"]:
         return (self[start : start + size] for start in range(0, len(self), size))
 

@@ -1,6 +1,8 @@
 """Every error that Everlearn raises on purpose."""
 
+import inspect
 import re
+import warnings
 
 
 class EverlearnError(Exception):
@@ -41,3 +43,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 def reason(error: BaseException) -> str:
     """The cause of an error in a few words, without the path that an OSError repeats."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def warn_caller(message: str) -> None:
+    """A warning that points at the first line outside Everlearn."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("everlearn."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from everlearn._data.images import ImagesLike
 from everlearn._figures.paper import png
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 
 class EnergyTrace:

@@ -1,7 +1,6 @@
 """What every learner shares: taking in a stream, counting it, and saving itself."""
 
 import copy
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from everlearn._core.block import Block, Images, Indices, State, join
-from everlearn._core.errors import InputError, NotFittedError
+from everlearn._core.errors import InputError, NotFittedError, warn_caller
 from everlearn._core.events import Event, event_from_json
 from everlearn._core.files import PathLike
 from everlearn._core.seeds import generator
@@ -63,7 +62,7 @@ class Learner(ABC, Generic[SettingsT]):
         changed = self._changed_settings()
         for name, cause in self._settings.without_effect().items():
             if name in changed:
-                warnings.warn(f"setting {name} has no effect: {cause}", stacklevel=4)
+                warn_caller(f"setting {name} has no effect: {cause}")
 
     def __repr__(self) -> str:
         changed = (f"{name}={value!r}" for name, value in self._changed_settings().items())

@@ -1,6 +1,10 @@
 """Cutting a stream into blocks of whole batches, whatever the calls that brought it."""
 
 import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from everlearn._core.block import Block, State, join
 from everlearn._core.settings import Settings
@@ -26,6 +30,9 @@ class Batcher:
     def take(self) -> Block:
         block, self.waiting = self.waiting, join([self.waiting[:0]])
         return block
+
+    def purge(self, drop: Callable[[Block], NDArray[np.bool_]]) -> None:
+        self.waiting = self.waiting[~drop(self.waiting)]
 
     def state(self) -> State:
         return {"block_size": self.block_size, "waiting": self.waiting.state()}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Indices, State
-from everlearn._core.errors import InputError
+from everlearn._core.block import Block, Indices, State
+from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.events import Event
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike, as_labels
@@ -54,12 +54,20 @@ class Classifier(Learner[SettingsT]):
     def _predictor(self) -> Predictor:
         """It need only hold until the next change."""
 
+    def _stored(self) -> tuple[Block, list[Label]]:
+        raise InputError(f"only varigrow models show their images, but this is {self._METHOD}")
+
+    def _class_counts(self) -> dict[Label, int]:
+        raise InputError(f"only varigrow models count their images, but this is {self._METHOD}")
+
     @synchronised
     def _answer(self, images: ImagesLike) -> Answers:
         return self._current_predictor().answer(images)
 
     def _current_predictor(self) -> Predictor:
         self._check_fitted()
+        if not self._labels.classes():
+            raise NotFittedError("every class of this model has been forgotten; call partial_fit")
         return self._predictor()
 
     def _record_score(self, images: ImagesLike, labels: LabelsLike) -> float | None:

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from everlearn._core.block import State
+from everlearn._core.block import Block, State
 from everlearn._core.errors import InputError
 from everlearn._core.settings import Settings
 from everlearn._data.images import ImagesLike
-from everlearn._data.labels import LabelsLike
+from everlearn._data.labels import Label, LabelsLike
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.choice import FrontEndSettings, new_front_end
 from everlearn._learner.base import Learner
@@ -93,3 +93,13 @@ def attach_process_group(model: Learner[Any], ranks: ProcessGroup) -> None:
             "give --device cpu, or --device cuda for a GPU each"
         )
     model._ranks = ranks
+
+
+def stored_block(model: Classifier[Any]) -> tuple[Block, list[Label]]:
+    """A copy of the images that VariGrow stores, which `unlearn` takes, and their labels."""
+    return model._stored()
+
+
+def class_counts(model: Classifier[Any]) -> dict[Label, int]:
+    """The different images that VariGrow knows of each class."""
+    return model._class_counts()

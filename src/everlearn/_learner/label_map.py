@@ -1,10 +1,10 @@
 """From a caller's labels to class ids, which are never changed or used again."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from everlearn._core.block import Indices
 from everlearn._core.errors import InputError
@@ -19,10 +19,7 @@ class LabelMap:
     def __init__(self, labels: Iterable[Label | None] = ()) -> None:
         self.by_id = list(labels)
         """None for an id that is retired."""
-        self._ids: dict[Label, int] = {}
-        for id_, label in enumerate(self.by_id):
-            if label is not None:
-                self._ids.setdefault(label, id_)
+        self._index()
 
     def __len__(self) -> int:
         """The number of ids."""
@@ -34,20 +31,28 @@ class LabelMap:
     def classes(self) -> list[Label]:
         return sorted(self._ids)
 
-    def columns(self) -> NDArray[Any]:
-        """For each id, its place in `classes()`, or `UNKNOWN`."""
-        places: dict[Label | None, int] = {label: k for k, label in enumerate(self.classes())}
-        return np.array([places.get(label, UNKNOWN) for label in self.by_id], np.int64)
+    def standing_ids(self) -> Indices:
+        """For each id, the one that stands for its label, or `UNKNOWN` if it is retired."""
+        return self.ids(self.by_id)
 
     def per_class(self, by_id: Indices) -> Indices:
         """Counts whose last axis runs over the first ids, summed in the order of `classes()`."""
         sums = np.zeros((len(self._ids) + 1, *by_id.shape[-2::-1]), np.int64)  # `UNKNOWN` is last
-        np.add.at(sums, self.columns()[: by_id.shape[-1]], by_id.T)
+        places: dict[Label | None, int] = {label: k for k, label in enumerate(self.classes())}
+        columns = [places.get(label, UNKNOWN) for label in self.by_id[: by_id.shape[-1]]]
+        np.add.at(sums, np.array(columns, np.int64), by_id.T)
         return sums[:-1].T
 
-    def ids(self, labels: Iterable[Label]) -> Indices:
+    def ids(self, labels: Iterable[Label | None]) -> Indices:
         """`UNKNOWN` for a label that has none."""
         return np.array([self._ids.get(label, UNKNOWN) for label in labels], np.int64)
+
+    def check_known(self, label: Label) -> None:
+        if label not in self._ids:
+            names = {str(known): known for known in self._ids}
+            close = difflib.get_close_matches(str(label), names, n=1)
+            hint = f"; did you mean {names[close[0]]!r}?" if close else ""
+            raise InputError(f"the model has no class {label!r}{hint}")
 
     def check_type(self, labels: Sequence[Label]) -> None:
         earlier = next(iter(self._ids), None)
@@ -65,6 +70,11 @@ class LabelMap:
                 self.by_id.append(label)
         return self.ids(labels)
 
-    def replacing(self, old: Label, new: Label | None) -> "LabelMap":
-        """With `old` renamed, or retired."""
-        return LabelMap(new if label == old else label for label in self.by_id)
+    def replace(self, old: Sequence[Label], new: Label | None) -> None:
+        """Rename, merge or retire."""
+        self.by_id = [new if label in old else label for label in self.by_id]
+        self._index()
+
+    def _index(self) -> None:
+        latest_first = reversed(list(enumerate(self.by_id)))
+        self._ids: dict[Any, int] = {label: id_ for id_, label in latest_first if label is not None}

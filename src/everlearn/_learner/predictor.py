@@ -1,7 +1,8 @@
 """A classifier's answers. The library, the commands, the export and the server all ask here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from everlearn._core.errors import InputError
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.base import FrontEnd, Views
 from everlearn._learner.graph import Traceable
@@ -22,6 +24,8 @@ class Scores(NamedTuple):
     probabilities: Tensor
     """By class id. Columns for the latest classes may be missing."""
     novelty: Tensor
+    rarity: Tensor | None = None
+    """The share of known images that would be as novel, if the method can tell."""
 
 
 Scorer = Callable[[Views], Scores]
@@ -42,6 +46,18 @@ class Answers:
     confidence: NDArray[np.float32]
     probabilities: NDArray[np.float32]
     novelty: NDArray[np.float32]
+    _rarity: NDArray[np.float32] = field(repr=False)
+
+    def is_unknown(self, rate: float = 0.05) -> NDArray[np.bool_]:
+        """Whether each image is of no known class. About `rate` of known ones are flagged too."""
+        if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < rate < 1:
+            raise InputError(f"rate must be a number between 0 and 1, such as 0.05, not {rate!r}")
+        if np.isnan(self._rarity).any():
+            raise InputError(
+                "this model has no held-out images to tell how novel a known one can be; only "
+                "varigrow keeps such scores, and one that stores no images gains them as it learns"
+            )
+        return self._rarity <= rate
 
 
 class Predictor:
@@ -50,10 +66,7 @@ class Predictor:
     def __init__(self, front_end: FrontEnd, labels: LabelMap, scorer: Scorer) -> None:
         self._front_end, self._scorer = front_end, scorer
         self._classes = np.array(labels.classes())
-        columns = labels.columns()
         self._ids = torch.from_numpy(labels.ids(labels.classes()))
-        merged = np.setdiff1d(np.flatnonzero(columns >= 0), self._ids.numpy())
-        self._merged = [(int(id_), int(columns[id_])) for id_ in merged]
         self._n_ids = len(labels)
 
     @property
@@ -63,11 +76,10 @@ class Predictor:
 
     def answer(self, images: ImagesLike) -> Answers:
         """Labels, probabilities and novelty, in one pass."""
-        probabilities, novelty = map(np.concatenate, zip(*self._each_part(images), strict=True))
+        parts = zip(*self._each_part(images), strict=True)
+        probabilities, novelty, rarity = map(np.concatenate, parts)
         labels = self._classes[probabilities.argmax(1)]
-        return Answers(labels, probabilities.max(1), probabilities, novelty)
-
-    __call__ = answer
+        return Answers(labels, probabilities.max(1), probabilities, novelty, rarity)
 
     def predict(self, images: ImagesLike) -> NDArray[Any]:
         """The most probable label of each image."""
@@ -81,25 +93,29 @@ class Predictor:
         """One number for each image; higher is less familiar."""
         return self.answer(images).novelty
 
-    def _each_part(self, images: ImagesLike) -> Iterable[tuple[NDArray[Any], NDArray[Any]]]:
-        yield np.zeros((0, len(self._classes)), np.float32), np.zeros(0, np.float32)
+    def is_unknown(self, images: ImagesLike, rate: float = 0.05) -> NDArray[np.bool_]:
+        """Whether each image is of no known class. About `rate` of known ones are flagged too."""
+        return self.answer(images).is_unknown(rate)
+
+    def _each_part(self, images: ImagesLike) -> Iterable[tuple[NDArray[Any], ...]]:
+        yield np.zeros((0, len(self._classes)), np.float32), *np.zeros((2, 0), np.float32)
         for block in self._front_end.read_parts(images):
             for part in block.split(images_per_query(block.images.shape[1])):
                 with torch.no_grad(), full_precision():
-                    probabilities, novelty = self._scores(Views.of(self._front_end.complete(part)))
-                yield probabilities.numpy(), novelty.numpy()
+                    scores = self._scores(Views.of(self._front_end.complete(part)))
+                silent = torch.full_like(scores.novelty, torch.nan)
+                rarity = silent if scores.rarity is None else scores.rarity
+                yield scores.probabilities.numpy(), scores.novelty.numpy(), rarity.numpy()
 
-    def _scores(self, views: Views) -> tuple[Tensor, Tensor]:
-        by_id, novelty = (scores.cpu().float() for scores in self._scorer(views))
-        by_id = functional.pad(by_id, (0, self._n_ids - by_id.shape[1]))
-        probabilities = by_id.index_select(1, self._ids)
-        for id_, column in self._merged:
-            probabilities[:, column] += by_id[:, id_]
-        return probabilities, novelty
+    def _scores(self, views: Views) -> Scores:
+        """With probabilities in the order of `classes_`."""
+        by_id, novelty, rarity = self._scorer(views)
+        by_id = functional.pad(by_id.cpu().float(), (0, self._n_ids - by_id.shape[1]))
+        return Scores(by_id.index_select(1, self._ids), novelty.cpu().float(), rarity)
 
 
 def traceable(predictor: Predictor) -> Traceable:
     """To probabilities and novelty, by the very code that answers in the library."""
     front_end, scorer, scores = predictor._front_end, predictor._scorer, predictor._scores
     own = [scorer] if isinstance(scorer, nn.Module) else []
-    return Traceable(lambda batch: scores(front_end.trace(batch)), [*front_end.modules(), *own])
+    return Traceable(lambda batch: scores(front_end.trace(batch))[:2], [*front_end.modules(), *own])

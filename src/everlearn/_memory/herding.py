@@ -47,15 +47,24 @@ class HerdedReservoir(Reservoir):
         self.offer(batch, resident, groups, rng)
         self._arriving = self._descriptions[:0]
 
-    def _find_slot(self, group: int, row: int, draw: float) -> int | None:
+    def _find_slot(self, group: int, batch: Block, row: int, draw: float) -> int | None:
         if not len(self._arriving):
-            return super()._find_slot(group, row, draw)
+            return super()._find_slot(group, batch, row, draw)
         arriving = self._arriving[row]
         mean = self._means.setdefault(group, arriving.copy())
         mean += (arriving - mean) / (self._offered.get(group, 0) + 1)
-        if (slot := super()._find_slot(group, row, draw)) is not None:
+        if (slot := super()._find_slot(group, batch, row, draw)) is not None:
             self._descriptions[slot] = arriving
         return slot
+
+    def _pack(self, kept: Indices) -> None:
+        super()._pack(kept)
+        self._descriptions[: len(kept)] = self._descriptions[kept]
+        self._descriptions[len(kept) :] = 0
+
+    def _drop(self, group: int) -> None:
+        super()._drop(group)
+        self._means.pop(group, None)
 
     def _to_give_up(self, group: int, draw: float) -> int:
         if not self.describes(group):

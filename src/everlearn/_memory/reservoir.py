@@ -1,6 +1,7 @@
 """A bounded store of labelled images that stays on the learner's device."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,6 +76,38 @@ class Reservoir:
         slots = rng.choice(len(self), min(count, len(self)), replace=False)
         return self._inputs.index_select(0, self._on_device(slots)), self._targets[slots]
 
+    def remove(self, gone: NDArray[np.bool_]) -> None:
+        """Empty the slots that are marked. The later ones move up."""
+        kept, places = np.flatnonzero(~gone), np.cumsum(~gone) - 1
+        self._pack(kept)
+        self._stored = set(self._digests[: len(kept)].tolist())
+        for group, slots in list(self._slots.items()):
+            self._slots[group] = [int(places[slot]) for slot in slots if not gone[slot]]
+            self._offered[group] -= len(slots) - len(self._slots[group])
+            if slots and not self._slots[group]:
+                self._drop(group)
+
+    def move(self, group: int, to: int, target: int) -> None:
+        """Put a group's images in another, under the label `target`."""
+        slots, offered = self._slots[group], self._offered[group]
+        self._drop(group)
+        self._slots.setdefault(to, []).extend(slots)
+        self._offered[to] = self._offered.get(to, 0) + offered
+        self._targets[slots] = target
+        stored = self.block()
+        self._digests[slots] = [_digest(stored, slot) for slot in slots]
+        firsts = np.unique(self.digests, return_index=True)[1]
+        self.remove(~np.isin(np.arange(len(stored)), firsts))  # those that had both labels
+
+    def _pack(self, kept: Indices) -> None:
+        """Move the `kept` slots' contents to the front."""
+        arrays: list[Any] = [self._inputs, self._targets, self._digests, self._ids, self._sources]
+        for values in arrays if self._inputs is self._images else [*arrays, self._images]:
+            values[: len(kept)] = values[kept]
+
+    def _drop(self, group: int) -> None:
+        del self._slots[group], self._offered[group]
+
     def lacks(self, block: Block) -> NDArray[np.bool_]:
         """For each row, whether it is neither stored nor a copy of an earlier row."""
         first = {_digest(block, row): row for row in reversed(range(len(block)))}
@@ -94,7 +127,7 @@ class Reservoir:
         draws = rng.random(len(batch)).tolist()
         for row, (group, draw) in enumerate(zip(groups.tolist(), draws, strict=True)):
             digest = _digest(batch, row)
-            if digest in self._stored or (slot := self._find_slot(group, row, draw)) is None:
+            if digest in self._stored or (slot := self._find_slot(group, batch, row, draw)) is None:
                 continue
             if len(self) == self._capacity:
                 self._stored.remove(int(self._digests[slot]))
@@ -109,7 +142,7 @@ class Reservoir:
                 self._images[[*written]] = torch.from_numpy(batch.images[[*written.values()]])
         return written
 
-    def _find_slot(self, group: int, row: int, draw: float) -> int | None:
+    def _find_slot(self, group: int, batch: Block, row: int, draw: float) -> int | None:
         self._offered[group] = self._offered.get(group, 0) + 1
         own = self._slots.setdefault(group, [])
         if len(self) < self._capacity:
@@ -119,8 +152,20 @@ class Reservoir:
         if len(slots) > len(own) + 1:
             own.append(slots.pop(self._to_give_up(largest, draw)))
             return own[-1]
+        if not own and (slot := self._spare_slot(int(batch.targets[row]))) is not None:
+            own.append(slot)
+            return slot
         position = self._to_replace(group, row, draw)
         return own[position] if position < len(own) else None
+
+    def _spare_slot(self, target: int) -> int | None:
+        """With one image to a group, a class that has none takes from one that has several."""
+        counts = np.bincount(self._targets, minlength=target + 1)
+        if counts[target] or counts.max() < 2:
+            return None
+        slot = int(np.flatnonzero(self._targets == counts.argmax())[0])
+        next(slots for slots in self._slots.values() if slot in slots).remove(slot)
+        return slot
 
     def _to_give_up(self, group: int, draw: float) -> int:
         """A position among the group's slots."""

@@ -12,7 +12,7 @@ from everlearn._report.classifier import accuracy_section, confusion_section, ex
 from everlearn._report.history import PICTURES
 from everlearn._report.page import Chapter, Section, section
 from everlearn._report.words import counted, listed, shown
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 _CLASSES_NAMED = 12
 

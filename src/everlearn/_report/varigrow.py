@@ -17,7 +17,7 @@ from everlearn._report.history import MOST_CONTEXTS, PICTURES, Change, History, 
 from everlearn._report.page import Section, section
 from everlearn._report.pictures import thumbnail
 from everlearn._report.words import listed, shown
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 
 _CLASSES_NAMED = 12
 _STRAY_SHARE = 0.1

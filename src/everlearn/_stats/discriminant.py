@@ -1,4 +1,4 @@
-"""The joint head: a shrinkage linear discriminant on all the experts' features."""
+"""A shrinkage linear discriminant, fitted afresh to rows of features that may change."""
 
 from typing import NamedTuple
 
@@ -16,14 +16,17 @@ class Discriminant(NamedTuple):
     bias: Tensor
 
     def logits(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.bias, features, self.weight)
+        """It reads as many of the first columns as it has weights for."""
+        return torch.addmm(self.bias, features[:, : len(self.weight)], self.weight)
+
+    def with_room(self, classes: int) -> "Discriminant":
+        """With no chance for the classes that it lacks."""
+        room = (0, classes - len(self.bias))
+        weight, bias = functional.pad(self.weight, room), self.bias
+        return Discriminant(weight, functional.pad(bias, room, value=-torch.inf))
 
     def scaled(self, factor: float) -> "Discriminant":
         return Discriminant(self.weight * factor, self.bias * factor)
-
-    def padded(self, extra: int) -> "Discriminant":
-        """One that takes `extra` more features, and ignores them."""
-        return Discriminant(functional.pad(self.weight, (0, 0, 0, extra)), self.bias)
 
 
 class Calibration(NamedTuple):

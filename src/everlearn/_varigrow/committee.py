@@ -3,66 +3,127 @@
 import copy
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from everlearn._core.compat import Legacy
 from everlearn._frontend.base import Views
+from everlearn._learner.label_map import UNKNOWN, LabelMap
 from everlearn._learner.predictor import Scores
 from everlearn._monitor.contexts.profile import ContextReference
 from everlearn._nn.pixels import to_maps
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.head import JointHead
 from everlearn._varigrow.mixture import free_energy, log_mixing, mix
+from everlearn._varigrow.opinions import among, votes
 from everlearn._varigrow.settings import VariGrowSettings
-from everlearn._varigrow.votes import with_votes
 
 
 class Committee(nn.Module):
-    """With no `head`, it answers by the mixture of the experts' own heads."""
+    """Where the head has no discriminant, it answers by the mixture of the experts' own heads."""
 
     def __init__(
         self,
         experts: Sequence[Expert],
         references: Sequence[ContextReference],
-        head: JointHead | None,
+        head: JointHead,
+        labels: LabelMap,
         settings: VariGrowSettings,
     ) -> None:
         super().__init__()
         self._experts = [expert.snapshot() for expert in experts]
-        self._references = copy.deepcopy(references)
-        self._settings = settings
         self.networks = nn.ModuleList(expert.network for expert in self._experts)
-        if head and head.on_experts:  # it was fitted with closed channels in place, as zeros
-            is_open = torch.cat([expert.open_features() for expert in experts])
-            narrowed = head.on_experts._replace(weight=head.on_experts.weight[is_open])
-            head = head._replace(on_experts=narrowed)
-        self._head = head
+        head = _without_closed_channels(head, experts).with_room(len(labels))
+        self._settings, self._head = settings, head
+        standing = labels.standing_ids()
+        self._live = torch.from_numpy(standing == np.arange(len(labels)))
+        self._merged = [(k, int(to)) for k, to in enumerate(standing) if to not in (k, UNKNOWN)]
+        self._voted_on = torch.zeros_like(self._live)
+        for expert in experts:
+            self._voted_on[standing[expert.own_classes()]] = True
+        lacking = head.on_experts and (self._live & head.on_experts.bias.isinf()).any()
+        self._mixes = not head.on_rows and (not head.on_experts or bool(lacking))
+        self._energy_novelty = Legacy.ENERGY_NOVELTY in settings.legacy or not head.gauge
+        self._references = copy.deepcopy(references) if self._mixes or self._energy_novelty else ()
 
     def forward(self, views: Views) -> Scores:
-        alpha = self._settings.alpha
-        features, logits = self._consult(views)
-        energies = self._energies(views, logits)
-        shares = log_mixing(energies, alpha)
-        novelty = shares[:, -1] - shares[:, :-1].logsumexp(1)
-        if self._head is None:
-            return Scores(mix(logits, energies, alpha), novelty)
-        joint = self._head.logits(views.rows, features)
-        return Scores(with_votes(joint, logits, self._settings.experts_vote).softmax(1), novelty)
+        settings, head = self._settings, self._head
+        features, own = _consult(self._experts, views)
+        logits, novelty, rarity = head.logits(views.rows, features), None, None
+        if head.gauge:
+            novelty = head.gauge.novelty(
+                features if views.rows is None else views.rows, views.images
+            )
+            rarity = None if torch.compiler.is_exporting() else head.gauge.rarity(novelty)
+        if logits is not None and settings.experts_vote:
+            logits = logits + settings.experts_vote * votes(self._pooled(own), self._voted_on)
+        if self._references:
+            energies = _energies(self._references, views, own, settings)
+            if self._energy_novelty:  # the log odds of an expert that does not exist yet
+                shares = log_mixing(energies, settings.alpha)
+                novelty = shares[:, -1] - shares[:, :-1].logsumexp(1)
+            if self._mixes:
+                logits = self._mixture(own, energies, logits)
+        assert logits is not None
+        assert novelty is not None
+        return Scores(logits.softmax(1), novelty, rarity)
 
-    def energies(self, views: Views) -> Tensor:
-        """(N, experts): how unfamiliar each image is to each, on one scale."""
-        return self._energies(views, self._consult(views)[1])
+    def _mixture(self, own: Sequence[Tensor], energies: Tensor, joint: Tensor | None) -> Tensor:
+        """A `joint` head that lacks some classes still tells the others apart."""
+        mixed = mix(self._pooled(own), energies, self._settings.alpha)
+        logits = (mixed + 1e-30).log().where(self._live, -torch.inf)
+        if joint is None or not self._head.on_experts:
+            return logits
+        return among(self._head.on_experts.bias > -torch.inf, joint, logits)
 
-    def _consult(self, views: Views) -> tuple[Tensor, list[Tensor]]:
-        """All the experts' features side by side, and each one's own logits."""
-        maps = to_maps(views.inputs.to(self._experts[0].device))
-        features = [expert.features(maps) for expert in self._experts]
-        pairs = zip(self._experts, features, strict=True)
-        return torch.cat(features, 1).cpu(), [e.own_logits_from(own).cpu() for e, own in pairs]
+    def _pooled(self, own: Sequence[Tensor]) -> list[Tensor]:
+        """Each expert's logits for all classes, with the higher of each merged pair."""
+        ids = torch.arange(len(self._live), device="cpu")
+        pooled = [functional.pad(x, (0, len(ids) - x.shape[1]), value=-torch.inf) for x in own]
+        for merged, kept in self._merged:
+            both = [torch.maximum(x[:, kept, None], x[:, merged, None]) for x in pooled]
+            pairs = zip(both, pooled, strict=True)
+            pooled = [y.where(ids == kept, x.where(ids != merged, -torch.inf)) for y, x in pairs]
+        return pooled
 
-    def _energies(self, views: Views, logits: Sequence[Tensor]) -> Tensor:
-        energies = [
-            reference.surprise(views.images, free_energy(own, self._settings.temperature))
-            for reference, own in zip(self._references, logits, strict=True)
-        ]
-        return torch.stack(energies, dim=1)
+
+def context_energies(
+    experts: Sequence[Expert],
+    references: Sequence[ContextReference],
+    views: Views,
+    settings: VariGrowSettings,
+) -> Tensor:
+    """(N, experts): how unfamiliar each image is to each, on one scale."""
+    return _energies(references, views, _consult(experts, views)[1], settings)
+
+
+def _consult(experts: Sequence[Expert], views: Views) -> tuple[Tensor, list[Tensor]]:
+    """All the experts' features side by side, and each one's own logits."""
+    maps = to_maps(views.inputs.to(experts[0].device))
+    features = [expert.features(maps) for expert in experts]
+    pairs = zip(experts, features, strict=True)
+    return torch.cat(features, 1).cpu(), [expert.own_logits_from(f).cpu() for expert, f in pairs]
+
+
+def _energies(
+    references: Sequence[ContextReference],
+    views: Views,
+    logits: Sequence[Tensor],
+    settings: VariGrowSettings,
+) -> Tensor:
+    energies = [
+        reference.surprise(views.images, free_energy(own, settings.temperature))
+        for reference, own in zip(references, logits, strict=True)
+    ]
+    return torch.stack(energies, dim=1)
+
+
+def _without_closed_channels(head: JointHead, experts: Sequence[Expert]) -> JointHead:
+    """It was fitted with them in place, as zeros."""
+    if not head.on_experts or all(expert.masks is None for expert in experts):
+        return head
+    is_open = torch.cat([expert.open_features() for expert in experts])
+    narrowed = head.on_experts._replace(weight=head.on_experts.weight[is_open])
+    return head._replace(on_experts=narrowed)

@@ -14,6 +14,8 @@ from everlearn._nn.convnet import ConvNet, Masks
 from everlearn._nn.devices import upload
 from everlearn._nn.state import module_state, restore_module
 
+_OWN_SHARE = 0.1  # of the commonest class
+
 
 class Expert:
     """A network, its masks while it still has any, and a count of the classes it was given."""
@@ -65,6 +67,13 @@ class Expert:
         device = self.device
         logits = self.network.logits(features.to(device)) + upload(weights, device).log()
         return logits.to(features.device)
+
+    def own_classes(self) -> Indices:
+        """Those that it has met often enough to judge."""
+        return np.flatnonzero(self._counts > _OWN_SHARE * self._counts.max())
+
+    def forget_class(self, target: int) -> None:
+        self._counts[target : target + 1] = 0
 
     def count(self, targets: Indices) -> None:
         np.add.at(self._counts, targets, 1)

@@ -1,116 +1,130 @@
-"""How the joint head is fitted."""
+"""The joint head of models from before format 4, which must go on answering as they did.
 
-from typing import cast
+From scratch with stored images they have no class statistics, and the experts' features stand in.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._core.block import Block, State
-from everlearn._core.seeds import generator
-from everlearn._frontend.base import FrontEnd
-from everlearn._stats.class_statistics import ClassStatistics
+from everlearn._core.block import Block, Indices, State, join
+from everlearn._stats.assessment import Assessment
 from everlearn._stats.discriminant import Discriminant, fit_discriminant
-from everlearn._stats.prequential import PrequentialCalibrator
-from everlearn._varigrow.generative_memory import GenerativeMemory
-from everlearn._varigrow.head import ExpertFeatures, JointHead
-from everlearn._varigrow.settings import VariGrowSettings
-from everlearn._varigrow.stored_memory import StoredMemory
+from everlearn._stats.first_head import PrequentialCalibrator, first_variants, tuned_on
+from everlearn._stats.lda import Lda
+from everlearn._stats.moments import ClassMoments
+from everlearn._stats.novelty import NoveltyGauge
+from everlearn._varigrow.experts_head import Examples, ExpertFeatures, at_scale, examples
+from everlearn._varigrow.head import JointHead
+from everlearn._varigrow.head_fitter import Fit, HeadFitter
 
 _EXPERTS_WEIGHT = 0.1
-_FILTER_SHRINKAGE = 0.01  # neighbouring filters are so alike that the usual one hides much
-_DRAWN_AT_ONCE = 256
+_FILTER_SHRINKAGE = 0.01
+_SHRINKAGE = 0.25
 
 
-class FirstHead:
-    def __init__(
-        self,
-        settings: VariGrowSettings,
-        front_end: FrontEnd,
-        memory: StoredMemory | GenerativeMemory,
-    ) -> None:
-        self._settings, self._front_end, self._memory = settings, front_end, memory
-        drawn, rng = isinstance(memory, GenerativeMemory), generator(settings.seed, "units")
-        self.statistics = self._checks = None
-        if width := front_end.row_width:
-            widen = bool(front_end.width)
-            self.statistics = ClassStatistics(width, rng, widen=widen, copies=drawn)
-            if drawn:
-                shrinkage = None if widen else _FILTER_SHRINKAGE
-                self._checks = PrequentialCalibrator(self.statistics, shrinkage)
+class FirstHeadFitter(HeadFitter):
+    """Only ever made to `restore`."""
+
+    _calibrator: PrequentialCalibrator | None = None
 
     def add(self, block: Block) -> None:
-        if not self.statistics:
-            return
-        if isinstance(self._memory, StoredMemory):
-            self.statistics.add(block[self._memory.reservoir.lacks(block)])
-        elif self._checks:
+        if self._calibrator:
+            statistics, block = self.statistics, self._front_end.complete(block)
             for batch in block.split(self._settings.batch_size):
-                self._checks.check(batch)
-                self.statistics.add(batch)
+                known = statistics.columns(batch[statistics.knows_well(batch.targets)])
+                self._calibrator.check(statistics.moments, *known, len(batch))
+                super().add(batch)
+        elif self._front_end.row_width:
+            super().add(block)
 
-    def fit(self, panel: ExpertFeatures, unlearned: Block) -> JointHead | None:
-        memory, statistics = self._memory, self.statistics
-        if isinstance(memory, StoredMemory):
-            on_experts = self._on_stored(memory, panel, unlearned)
-            if not statistics:
-                return on_experts and JointHead(on_experts)
-            stored = self._front_end.complete(memory.reservoir.block())
-            head = statistics.fit(stored, unlearned[memory.reservoir.lacks(unlearned)])
+    def remove(self, block: Block) -> None:
+        if self._front_end.row_width:
+            super().remove(block)
+
+    def counts(self, unlearned: Block, classes: int) -> Indices:
+        if self._front_end.row_width:
+            return super().counts(unlearned, classes)
+        known = join([self._memory.stored() or unlearned[:0], unlearned]).distinct()
+        return np.bincount(known.targets, minlength=classes)
+
+    @property
+    def refits_for_each_image(self) -> bool:
+        return True
+
+    def that_matter(self, waiting: Block) -> Block:
+        return waiting
+
+    def fit(self, panel: ExpertFeatures, unlearned: Block) -> Fit:
+        shown = examples(self._memory, panel, unlearned, self._settings)
+        if self._front_end.row_width:
+            head = self._on_rows(panel, unlearned, shown)
+        elif self._settings.memory_size and len(shown.targets):
+            lda, rows = _on_open_features(panel, shown)
+            images = join([self._memory.stored() or unlearned[:0], unlearned]).images
+            width, pictures = rows.shape[1], torch.tensor(images, device="cpu")
+            signs = Assessment.of(lda, width, rows, shown.targets, pictures).signs
+            on_experts = fit_discriminant(shown.features, shown.targets, panel.classes)
+            head = JointHead(on_experts=on_experts, gauge=NoveltyGauge.fit(lda, width, signs))
         else:
-            if not (statistics and self._checks and (len(unlearned) or memory.groups.counts.any())):
-                return None
-            head = self._checks.best(unlearned)
-            on_experts = self._on_drawn(panel, unlearned, JointHead(None, head, statistics.units))
-        if not on_experts:
-            return JointHead(None, head, statistics.units)
-        weight = _EXPERTS_WEIGHT
-        return JointHead(on_experts.scaled(weight), head.scaled(1 - weight), statistics.units)
+            head = JointHead()
+        return Fit(JointHead(gauge=head.gauge) if self._settings.prediction == "mixture" else head)
 
-    def _on_stored(
-        self, memory: StoredMemory, panel: ExpertFeatures, unlearned: Block
-    ) -> Discriminant | None:
-        """None when the memory is too small to speak for every class."""
-        targets = np.concatenate([memory.reservoir.targets, unlearned.targets])
-        if len(np.unique(targets)) < panel.classes or not self._settings.memory_size:
-            return None
-        stored = torch.cat([memory.cache.features(expert) for expert in panel.experts], dim=1)
-        features = torch.cat([stored, panel.features(unlearned.inputs)])
-        return fit_discriminant(panel.finite(features), torch.from_numpy(targets), panel.classes)
+    def left_out_probabilities(self, panel: ExpertFeatures) -> Tensor:
+        if self._front_end.row_width:
+            return super().left_out_probabilities(panel)
+        stored = self._memory.stored()
+        assert stored
+        shown = examples(self._memory, panel, stored[:0], self._settings)
+        lda, rows = _on_open_features(panel, shown)
+        return self._left_out(lda, rows.shape[1], rows, shown.targets, stored)
 
-    def _on_drawn(
-        self, panel: ExpertFeatures, unlearned: Block, head: JointHead
-    ) -> Discriminant | None:
-        """None when `memory_size` draws leave out a class that `head` knows."""
-        assert head.on_rows
-        rng, wanted = generator(self._settings.seed, "head"), self._settings.memory_size
-        sizes = [min(wanted - start, _DRAWN_AT_ONCE) for start in range(0, wanted, _DRAWN_AT_ONCE)]
-        drawn = [self._memory.draw(size, rng) for size in sizes]
-        inputs = np.concatenate([*(rows.numpy(force=True) for rows, _ in drawn), unlearned.inputs])
-        targets = torch.from_numpy(np.concatenate([*(own for _, own in drawn), unlearned.targets]))
-        known = head.on_rows.bias.isfinite()
-        if len(targets.unique()) < known.sum() or not wanted:
-            return None
-        features = panel.finite(panel.features(inputs))
-        on_experts = fit_discriminant(features, targets, len(known))
-        # Draws are so easy that they make it overconfident, so it takes the scale of `head`.
-        some = slice(_DRAWN_AT_ONCE)
-        rows = torch.from_numpy(inputs[some])
-        if not self._front_end.width:
-            rows = cast(Tensor, self._front_end.trace(rows).rows)
-        usual = _contrast(head.logits(rows, rows)[:, known])
-        return on_experts.scaled(usual / _contrast(on_experts.logits(features[some])[:, known]))
+    def _on_rows(self, panel: ExpertFeatures, unlearned: Block, shown: Examples) -> JointHead:
+        statistics, (lda, held_out) = self.statistics, self._solve(unlearned)
+        if lda is None:
+            return JointHead()
+        signs = self._assess(lda, held_out).after(self._checked, len(held_out) + 512).signs
+        moments = statistics.moments.including(*statistics.columns(self._unseen(unlearned)))
+        moments = moments.with_room(panel.classes)
+        on_rows: Discriminant
+        if self._calibrator:
+            on_rows = self._calibrator.best(moments)
+        else:
+            rows = statistics.columns(join([self.stored(), self._unseen(unlearned)]))
+            on_rows = tuned_on(moments, self._variants, *rows)
+        gauge = NoveltyGauge.fit(lda, statistics.width, signs) if len(signs) else None
+        head = JointHead(on_rows, statistics.units, gauge=gauge)
+        shown_classes = shown.targets.bincount(minlength=panel.classes) > 0
+        if not (self._settings.memory_size and shown_classes[moments.counts > 0].all()):
+            return head
+        on_experts = fit_discriminant(shown.features, shown.targets, panel.classes)
+        if shown.drawn is not None:
+            on_experts = at_scale(on_experts, shown.features, self._logits_of(head, shown.drawn))
+        on_rows, on_experts = (
+            on_rows.scaled(1 - _EXPERTS_WEIGHT),
+            on_experts.scaled(_EXPERTS_WEIGHT),
+        )
+        return head._replace(on_rows=on_rows, on_experts=on_experts)
 
     def state(self) -> State:
-        parts = {"statistics": self.statistics, "checks": self._checks}
-        return {name: part.state() for name, part in parts.items() if part}
+        if not self._front_end.row_width:
+            return {}
+        state = super().state()
+        state["statistics"]["angles"] = self._variants[-1].by_angle
+        return state | ({"checks": self._calibrator.state()} if self._calibrator else {})
 
     def restore(self, state: State) -> None:
-        if self.statistics:
-            self.statistics.restore(state["statistics"])
-        if self._checks:
-            self._checks.restore(state["checks"])
+        if not self._front_end.row_width:
+            return
+        super().restore(state)
+        width, columns = self.statistics.width, len(self.statistics.moments.scatter)
+        self._variants = first_variants(width, columns, angles=state["statistics"].get("angles"))
+        if "checks" in state:
+            shrinkage = _FILTER_SHRINKAGE if self._settings.from_scratch else None
+            self._calibrator = PrequentialCalibrator(self._variants, shrinkage, state["checks"])
 
 
-def _contrast(logits: Tensor) -> float:
-    return float(logits.std(1, correction=0).mean()) + 1e-12
+def _on_open_features(panel: ExpertFeatures, shown: Examples) -> tuple[Lda, Tensor]:
+    rows = shown.features[:, torch.cat([expert.open_features() for expert in panel.experts])]
+    moments = ClassMoments.empty(rows.shape[1]).including(rows, shown.targets)
+    return Lda(moments.with_room(panel.classes), _SHRINKAGE * rows.shape[1] ** 0.5), rows

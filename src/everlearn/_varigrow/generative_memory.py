@@ -33,8 +33,14 @@ class GenerativeMemory(Memory):
     ) -> None:
         self._generator.step(batch, resident, context, rng)
 
+    def forget_class(self, target: int) -> None:
+        self.groups.empty(np.flatnonzero(self.groups.targets == target).tolist())
+
+    def merge_classes(self, kept: int, merged: int) -> None:
+        self.groups.relabel(merged, kept)
+
     def pictures(self, context: int, target: int, count: int) -> Block:
-        group = self.groups.numbers.get((context, target))
+        group = self.groups.number(context, target)
         if group is None or not self.groups.counts[group] or not self._draws_pixels:
             return Block(np.empty((0, *self._shape.shape), np.uint8), np.zeros(0, np.int64))
         rng = generator(self._seed, "pictures", group)

@@ -19,8 +19,8 @@ class Groups:
     """Each group's exact mean and spread, which no later learning can wear away."""
 
     def __init__(self, size: int, device: torch.device) -> None:
-        self.numbers: dict[tuple[int, int], int] = {}
-        """By context and target, in order of arrival."""
+        self._keys: list[tuple[int, int]] = []  # context and target; merged classes share theirs
+        self._numbers: dict[tuple[int, int], int] = {}
         self.counts: Indices = np.zeros(0, np.int64)
         self._lone: dict[int, str] = {}  # groups of one image, or of copies of it, and its digest
         self._centres = torch.zeros(0, size, dtype=torch.float32, device=device)
@@ -28,13 +28,20 @@ class Groups:
 
     @property
     def targets(self) -> Indices:
-        return np.array([target for _, target in self.numbers], np.int64)
+        return np.array([target for _, target in self._keys], np.int64)
+
+    def number(self, context: int, target: int) -> int | None:
+        return self._numbers.get((context, target))
 
     def add(self, batch: Block, rows: Tensor, context: int) -> Indices:
         """Returns the group of each row."""
-        numbers, keys = self.numbers, [(context, target) for target in batch.targets.tolist()]
-        groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
-        if extra := len(numbers) - len(self.counts):
+        keys = [(context, target) for target in batch.targets.tolist()]
+        for key in keys:
+            if key not in self._numbers:
+                self._numbers[key] = len(self._keys)
+                self._keys.append(key)
+        groups = np.array([self._numbers[key] for key in keys], np.int64)
+        if extra := len(self._keys) - len(self.counts):
             self.counts = np.pad(self.counts, (0, extra))
             self._centres = functional.pad(self._centres, (0, 0, 0, extra))
             self._squares = functional.pad(self._squares, (0, 0, 0, extra))
@@ -66,14 +73,24 @@ class Groups:
 
     def forget_lone(self) -> list[tuple[int, int]]:
         """Empty the groups whose mean is a training image. Returns their contexts and targets."""
-        lone, self._lone = sorted(self._lone), {}
+        lone = sorted(self._lone)
+        self.empty(lone)
+        return [self._keys[group] for group in lone]
+
+    def empty(self, groups: list[int]) -> None:
+        self._lone = {group: digest for group, digest in self._lone.items() if group not in groups}
         for values in (self.counts, self._centres, self._squares):
-            values[lone] = 0
-        return [key for key, group in self.numbers.items() if group in lone]
+            values[groups] = 0
+
+    def relabel(self, old: int, new: int) -> None:
+        self._name([(context, new if target == old else target) for context, target in self._keys])
+
+    def _name(self, keys: list[tuple[int, int]]) -> None:
+        self._keys, self._numbers = keys, {key: group for group, key in enumerate(keys)}
 
     def state(self) -> State:
         return {
-            "keys": [*map(list, self.numbers)],
+            "keys": [*map(list, self._keys)],
             "counts": self.counts,
             "lone": [*map(list, self._lone.items())],
             "centres": self._centres,
@@ -81,7 +98,7 @@ class Groups:
         }
 
     def restore(self, state: State) -> None:
-        self.numbers = {(key[0], key[1]): group for group, key in enumerate(state["keys"])}
+        self._name([(context, target) for context, target in state["keys"]])
         self.counts, self._lone = np.array(state["counts"]), dict(state["lone"])
         self._centres, self._squares = (
             upload(state[name], self._centres.device) for name in ("centres", "squares")

@@ -50,5 +50,19 @@ class Memory(ABC):
     def expert_changed(self, expert: Expert) -> None:
         """Whatever was computed with `expert` is out of date."""
 
+    def stored(self) -> Block | None:
+        """The real images that it holds. The block may share memory with it."""
+        return None
+
+    def lacking(self, block: Block) -> Block:
+        """The images of `block` that it does not hold."""
+        return block
+
+    @abstractmethod
+    def forget_class(self, target: int) -> None: ...
+
+    @abstractmethod
+    def merge_classes(self, kept: int, merged: int) -> None: ...
+
     def lessons(self, expert: Expert, context: int) -> Lessons | None:
         return None

@@ -5,8 +5,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from everlearn._core.compat import Legacy
 from everlearn._frontend.choice import FrontEndSettings, atoms_for
 from everlearn._monitor.contexts.tracker import TrackerSettings
+
+_VOTE_SCALE = 0.1  # beside class statistics that rest on every image
 
 
 class VariGrowSettings(TrackerSettings, FrontEndSettings):
@@ -47,15 +50,20 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         return self.front_end == "pixels"
 
     @property
+    def stores_images(self) -> bool:
+        return self.replay == "stored" and self.memory_size > 0
+
+    @property
     def prunes_late(self) -> bool:
         """That takes stored images to learn the masks on."""
-        has_images = self.replay == "stored" and self.memory_size > 0
-        return self.pruning == "late" and self.sparsity > 0 and has_images
+        return self.pruning == "late" and self.sparsity > 0 and self.stores_images
 
     @property
     def experts_vote(self) -> float:
-        """The other heads rest on exact class statistics, which the experts cannot better."""
-        return self.vote_weight if self.replay == "stored" and self.from_scratch else 0
+        """On a backbone, or taught by drawn images, they cannot better the class statistics."""
+        if self.replay != "stored" or not self.from_scratch:
+            return 0
+        return self.vote_weight * (1 if Legacy.FIRST_HEAD in self.legacy else _VOTE_SCALE)
 
     def patch_atoms(self, side: int) -> int:
         return atoms_for(side, self.width)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from everlearn._core.block import Block, Indices, State
@@ -74,6 +75,25 @@ class StoredMemory(Memory):
 
     def expert_changed(self, expert: Expert) -> None:
         self.cache.forget(expert)
+
+    def stored(self) -> Block:
+        return self.reservoir.block()
+
+    def lacking(self, block: Block) -> Block:
+        return block[self.reservoir.lacks(block)]
+
+    def remove(self, slots: NDArray[np.bool_]) -> None:
+        self.reservoir.remove(slots)
+        self.cache = FeatureCache(self.reservoir)
+
+    def forget_class(self, target: int) -> None:
+        self.remove(self.reservoir.targets == target)
+
+    def merge_classes(self, kept: int, merged: int) -> None:
+        for group in self.reservoir.groups:
+            if group % _GROUPS_PER_CONTEXT == merged:
+                self.reservoir.move(group, group - merged + kept, kept)
+        self.cache = FeatureCache(self.reservoir)
 
     def pictures(self, context: int, target: int, count: int) -> Block:
         slots = self.reservoir.slots(context * _GROUPS_PER_CONTEXT + target)[:count]

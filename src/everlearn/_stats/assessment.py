@@ -1,0 +1,90 @@
+"""What held-out images say of a discriminant: which variants are best, and how sure it may be."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from everlearn._stats.lda import Blend, Lda, Products, Variant
+from everlearn._stats.novelty import SIGNS, feature_signs, picture_signs
+
+_SHARPNESSES = torch.logspace(0.5, -4, 55, dtype=torch.float32, device="cpu")
+_RIVALS = 32  # classes that a row's loss counts; the rest hold next to no probability
+_USUAL_LOGIT = 15.0  # of a class's mean, at the sharpness to expect before any row is held out
+_PRIOR_WEIGHT = 0.3
+_LEAST_PROBABILITY = 1e-3
+_LEAST_NOISE, _NOISE_SHARE = 3.0, 0.05  # a difference in summed loss that means little
+_HEAD_START, _LEAST_SHARE = 2.5, 0.08
+_LEAST_RADIUS = 0.6  # of the mean radius; a class nearer the centre hints at classes in a line
+
+
+def variants_of(width: int, columns: int) -> list[Variant]:
+    """The first is best for few images."""
+    return [Variant(k, by_angle) for k in sorted({width, columns}) for by_angle in (True, False)]
+
+
+class Assessment(NamedTuple):
+    """One entry for each image."""
+
+    losses: Tensor
+    """(images, variants, sharpnesses)."""
+    signs: Tensor
+    """(images, signs), for `NoveltyGauge.fit`."""
+    targets: Tensor
+
+    @classmethod
+    def empty(cls, width: int, columns: int) -> Self:
+        losses = _SHARPNESSES.new_zeros(0, len(variants_of(width, columns)), len(_SHARPNESSES))
+        return cls(losses, losses.new_zeros(0, SIGNS), losses.new_zeros(0).long())
+
+    @classmethod
+    def of(cls, lda: Lda, width: int, rows: Tensor, targets: Tensor, images: Tensor) -> Self:
+        """From rows that the moments include. Each is left out, if its class has another."""
+        usable = lda.counts[targets] > 1
+        whitened, answers = lda.whiten(rows[usable]), targets[usable]
+        variants = variants_of(width, rows.shape[1])
+        products = {k: lda.left_out(whitened, answers, k) for k in {width, rows.shape[1]}}
+        losses = rows.new_zeros(len(rows), len(variants), len(_SHARPNESSES))
+        for place, variant in enumerate(variants):
+            losses[usable, place] = _losses(lda.logits(products[variant.columns], variant), answers)
+        cross, of_means, of_rows = products[width]
+        of_known = Products(cross[:, lda.known], of_means[:, lda.known], of_rows)
+        signs = rows.new_full((len(rows), 2), torch.nan)
+        signs[usable] = feature_signs(of_known, width)
+        return cls(losses, torch.cat([signs, picture_signs(images)], dim=1), targets)
+
+    def after(self, earlier: "Assessment", most: int) -> "Assessment":
+        """With as many of the last entries of an `earlier` one as make `most`."""
+        first = max(len(earlier.targets) - max(most - len(self.targets), 0), 0)
+        pairs = zip(earlier, self, strict=True)
+        return Assessment(*(torch.cat([before[first:], own]) for before, own in pairs))
+
+    def without(self, classes: Tensor) -> "Assessment":
+        kept = ~torch.isin(self.targets, classes)
+        return Assessment(*(values[kept] for values in self))
+
+    def blend(self, lda: Lda, width: int) -> Blend:
+        """Each variant at its best sharpness. Those that do about equally well share the answer."""
+        variants = variants_of(width, len(lda.centre))
+        radii = [lda.radii(variant.columns) for variant in variants]
+        expected = torch.stack([_USUAL_LOGIT / (r.square().mean() + 1e-6) for r in radii])
+        prior = _PRIOR_WEIGHT * (_SHARPNESSES / expected.clamp(max=1)[:, None]).log().square()
+        losses, sharpnesses = (self.losses.sum(0) + prior).min(1)
+        # Until rows say otherwise, the plainest variant leads.
+        favourite = int(radii[0].min() < _LEAST_RADIUS * radii[0].mean())
+        merits = -losses / max(_LEAST_NOISE, _NOISE_SHARE * float(losses.min()))
+        merits[favourite] += _HEAD_START
+        shares = merits.softmax(0)
+        shares = shares.where(shares > _LEAST_SHARE, 0)
+        factors = (_SHARPNESSES[sharpnesses] * shares / shares.sum()).tolist()
+        return {
+            variant: factor for variant, factor in zip(variants, factors, strict=True) if factor
+        }
+
+
+def _losses(logits: Tensor, answers: Tensor) -> Tensor:
+    """(rows, sharpnesses): the log loss, bounded so that wrong labels cannot rule it."""
+    rivals, places = logits.topk(min(_RIVALS, logits.shape[1]))
+    gaps = (rivals - rivals[:, :1])[:, None] * _SHARPNESSES[:, None]
+    right = (places == answers[:, None])[:, None]
+    return -((gaps.clamp(min=-40).softmax(2) * right).sum(2) + _LEAST_PROBABILITY).log()

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+
+from everlearn._core.block import Block
+from everlearn._stats.lda import Lda, Variant
+from everlearn._stats.ledger import Ledger
+from everlearn._stats.moments import ClassMoments
+
+TARGETS = torch.arange(60) % 4
+NOISE = torch.randn(64, 10, generator=torch.Generator().manual_seed(0))
+ROWS = NOISE[:60] + 2 * NOISE[60:][TARGETS] + 5
+
+
+def moments_of(rows, targets):
+    return ClassMoments.empty(10).including(rows, targets)
+
+
+def assert_same(one, other):
+    torch.testing.assert_close(one, other, atol=1e-3, rtol=1e-4)
+
+
+def test_running_moments_are_those_of_all_the_rows():
+    moments = moments_of(ROWS[:7], TARGETS[:7]).including(ROWS[7:], TARGETS[7:])
+    means = torch.stack([ROWS[k == TARGETS].mean(0) for k in range(4)])
+    residuals = ROWS - means[TARGETS]
+    assert_same(moments, (torch.full((4,), 15), means, residuals.T @ residuals))
+
+
+@pytest.mark.parametrize("gone", [torch.arange(60) < 20, TARGETS == 1], ids=["some", "a class"])
+def test_rows_can_be_taken_out_exactly(gone):
+    left = moments_of(ROWS, TARGETS).excluding(ROWS[gone], TARGETS[gone])
+    assert_same(left, moments_of(ROWS[~gone], TARGETS[~gone]))
+
+
+def test_classes_can_be_merged_exactly():
+    relabelled = TARGETS.where(TARGETS != 2, 0)
+    assert_same(moments_of(ROWS, TARGETS).merging(0, 2), moments_of(ROWS, relabelled))
+
+
+@pytest.mark.parametrize("columns", [6, 10])
+def test_left_out_products_are_those_of_a_fit_without_the_row(columns):
+    whole = moments_of(ROWS, TARGETS)
+    lda = Lda(whole, 1.0)
+    products = lda.left_out(lda.whiten(ROWS), TARGETS, columns)
+    covariance = torch.linalg.inv(lda.whitening @ lda.whitening.T)
+    for row in (0, 13):
+        rest = whole.excluding(ROWS[row, None], TARGETS[row, None])
+        without = (covariance + (rest.scatter - whole.scatter) / 60)[:columns, :columns]
+        means, own = (rest.means - lda.centre)[:, :columns], (ROWS[row] - lda.centre)[:columns]
+        solved = means @ torch.linalg.inv(without)
+        assert_same(products.cross[row], solved @ own)
+        assert_same(products.of_means[row], (solved * means).sum(1))
+        assert_same(products.of_rows[row, 0], own @ torch.linalg.solve(without, own))
+
+
+@pytest.mark.parametrize("by_angle", [False, True])
+def test_new_means_move_a_head_as_they_would_move_a_new_one(by_angle):
+    lda, variant = Lda(moments_of(ROWS, TARGETS), 1.0), Variant(10, by_angle)
+    lda.discriminant({variant: 1})
+    arrivals, targets = ROWS[:3] - 4, torch.tensor([4, 4, 1])
+    moved = lda.with_means_of(arrivals, targets, 5)
+    means = moments_of(ROWS, TARGETS).including(arrivals, targets).means
+    assert_same(moved.means, lda.whiten(means))
+    assert moved.discriminant({variant: 1}).logits(means).argmax(1).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_ledger_knows_the_latest_images_under_their_labels():
+    block = Block(np.arange(6, dtype=np.uint8).reshape(6, 1, 1, 1), np.zeros(6, np.int64))
+    ledger = Ledger(4)
+    ledger.add(block)
+    ledger.remove(block[3:4])
+    assert ledger.holds(block).tolist() == [False, False, True, False, True, True]
+    assert not ledger.holds(Block(block.images, block.targets + 1)).any()
