@@ -34,6 +34,7 @@ from everlearn import datasets
 from everlearn._cli.summary import run_inspect
 from everlearn._data.celeba import read_attributes
 from everlearn._storage import model_file
+from everlearn._storage.header import SUMMARY_FIELDS
 
 MEMORY_CAP, SECONDS_CAP = 2 * 10**9, 10
 TOKENS = [b"\0", b"\xff" * 4, b"\x7f\xff\xff\xff", b"\0" * 4, b"\xff\xfe", b"9" * 5000, b"-1"]
@@ -168,7 +169,7 @@ def header(folder: Path) -> Callable[[random.Random], Case]:
             head = mutated(content[8:end], rng)
             file.write_bytes(len(head).to_bytes(8, "little") + head + content[end:])
         elif choice < 0.85:
-            name = rng.choice([*model_file.SUMMARY_FIELDS, "settings", "settings", "unfinished"])
+            name = rng.choice([*SUMMARY_FIELDS, "settings", "settings", "unfinished"])
             changed = {**fields, name: with_one_value_changed(fields[name], rng)}
             model_file.write(file, changed, state)
         else:

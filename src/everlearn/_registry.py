@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from everlearn._core.errors import FileError, InputError, ModelFileError, is_out_of_memory, reason
 from everlearn._core.files import PathLike
-from everlearn._storage import model_file
 
 if TYPE_CHECKING:
     from everlearn._learner.base import Learner
@@ -60,6 +59,7 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
     from everlearn._learner.internals import reopened
     from everlearn._monitor.internals import reopened_monitor
     from everlearn._nn.devices import is_available, resolve_device
+    from everlearn._storage import model_file
 
     header, state = model_file.read(path)
     if header["method"] not in (*methods(), "monitor"):

@@ -8,6 +8,7 @@ from PIL import Image
 import everlearn
 from everlearn._learner.internals import record_score
 from everlearn._storage import model_file
+from everlearn._storage.header import SUMMARY_FIELDS
 from tests.helpers import bars, chain, small, write_classes
 
 
@@ -18,7 +19,7 @@ def test_it_is_json_and_begins_with_the_files_summary(method, count, tmp_path):
     model.save(tmp_path / "m")
     facts, header = model.describe(), model_file.read_header(tmp_path / "m")
     assert json.loads(json.dumps(facts, allow_nan=False)) == facts
-    assert all(facts[name] == header[name] for name in model_file.SUMMARY_FIELDS)
+    assert all(facts[name] == header[name] for name in SUMMARY_FIELDS)
     assert everlearn.load(tmp_path / "m").describe() == facts
 
 

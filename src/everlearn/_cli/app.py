@@ -1,10 +1,12 @@
 """The commands and their arguments. Each imports its work late, so that `--help` is quick."""
 
 import warnings
+from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from everlearn._cli import terminal
 from everlearn._cli.heap import collect_garbage_seldom, keep_freed_memory
@@ -29,6 +31,7 @@ Data = Annotated[
     ),
 ]
 Model = Annotated[Path, typer.Option(metavar="FILE", help="The model file.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The model file.")]
 DataDir = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where to look first for a named data set.")
 ]
@@ -183,9 +186,55 @@ def evaluate(
     run_evaluate(Source(data, split, data_dir, skip_bad), model, as_json, device)
 
 
+class _TakesPairs(TyperCommand):
+    """Typer cannot repeat an option of two values, so each value gets the option before it."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled, rest = [], iter(args)
+        for word in rest:
+            pair = [*islice(rest, 2)] if word == "--rename" else []
+            spelled += [f"{word}={name}" for name in pair] or [word]
+        return super().parse_args(ctx, spelled)
+
+
+@app.command(cls=_TakesPairs)
+def edit(
+    model: File,
+    forget: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Remove a class. Repeatable.")
+    ] = None,
+    unlearn: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Take back what learn DATA taught.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OLD NEW", help="Rename a class, or merge it into one. Repeatable."),
+    ] = None,
+    undo: Annotated[
+        bool, typer.Option("--undo", help="Go back to before the last learn or edit.")
+    ] = False,
+    drop_undo: Annotated[
+        bool,
+        typer.Option("--drop-undo", help="Delete the undo copy, and what it holds."),
+    ] = False,
+    suspects: Annotated[
+        bool, typer.Option("--suspects", help="List stored images whose labels look wrong, as CSV.")
+    ] = False,
+    split: Split = "train",
+    data_dir: DataDir = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Correct what a model was taught, or undo the last change."""
+    from everlearn._cli.edit import Corrections, run_edit
+    from everlearn._cli.inputs import Source
+
+    wrong = None if unlearn is None else Source(unlearn, split, data_dir, skip_bad)
+    run_edit(model, Corrections(forget or [], wrong, rename or []), undo, drop_undo, suspects)
+
+
 @app.command()
 def inspect(
-    model: Annotated[Path, typer.Argument(metavar="FILE", help="The model file.")],
+    model: File,
     as_json: Json = False,
 ) -> None:
     """Show what a model has seen, and the changes that it found."""
@@ -219,7 +268,7 @@ def report(
 
 @app.command()
 def export(
-    model: Annotated[Path, typer.Argument(metavar="FILE", help="The model file.")],
+    model: File,
     out: Annotated[Path, typer.Option(metavar="ONNX", help="The graph to write.")],
 ) -> None:
     """Write a model as an ONNX graph that runs without Everlearn."""

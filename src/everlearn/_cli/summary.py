@@ -9,6 +9,7 @@ from everlearn._cli import terminal
 from everlearn._core.events import Event
 from everlearn._core.wording import counted, listed
 from everlearn._storage import model_file
+from everlearn._storage.header import SUMMARY_FIELDS
 
 _CLASSES_SHOWN = 20
 _OUTCOMES = {
@@ -21,7 +22,7 @@ _OUTCOMES = {
 def run_inspect(path: Path, as_json: bool) -> None:
     header = model_file.read_header(path)
     if as_json:
-        shown = (*model_file.SUMMARY_FIELDS, "format_version", "library_version")
+        shown = (*SUMMARY_FIELDS, "format_version", "library_version")
         terminal.result_json({name: header.get(name) for name in shown})
         return
     terminal.table(

@@ -33,6 +33,7 @@ from everlearn._nn.devices import full_precision, resolve_device, upload
 from everlearn._nn.pixels import images_per_query, to_unit
 from everlearn._nn.process_group import SINGLE_PROCESS
 from everlearn._storage import model_file
+from everlearn._storage.header import SUMMARY_FIELDS
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 T = TypeVar("T")
@@ -126,7 +127,7 @@ class Learner(ABC, Generic[SettingsT]):
         if not isinstance(pictures, Integral) or pictures < 0:
             raise InputError(f"pictures must be a whole number of at least 0, not {pictures!r}")
         header = self._header()
-        summary: State = detached({name: header[name] for name in model_file.SUMMARY_FIELDS})
+        summary: State = detached({name: header[name] for name in SUMMARY_FIELDS})
         with torch.no_grad(), full_precision():
             return summary | (self._details(pictures) if self._n_seen else {})
 

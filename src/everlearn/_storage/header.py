@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, ValidationError
+
 from everlearn._core.errors import ModelFileError
 from everlearn._core.files import PathLike
 from everlearn._core.version import __version__
@@ -12,26 +14,39 @@ FORMAT_VERSION = 4
 MAX_HEADER_BYTES = 64 * 2**20
 METADATA_KEY = "everlearn"
 
-_EVENT = {
-    "kind": str,
-    "sample": int,
-    "start": int,
-    "context": int,
-    "causes": [str],
-    "score": int | float,
-    "threshold": int | float,
-}
-SUMMARY = {
-    "method": str,
-    "classes": [int | str],
-    "n_seen": int,
-    "n_contexts": int,
-    "parameters": int,
-    "image_shape": list | None,
-    "events": [_EVENT],
-    "settings": dict,
-}
-"""The form of each field: a type, `[form]` for a list, or a dictionary of forms."""
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class _Event(_Strict):
+    kind: str
+    sample: int
+    start: int
+    context: int
+    causes: list[str]
+    score: float
+    threshold: float
+
+
+class _Summary(_Strict):
+    method: str
+    classes: list[int | str]
+    n_seen: int
+    n_contexts: int
+    parameters: int
+    image_shape: list[int] | None
+    events: list[_Event]
+    settings: dict[str, Any]
+
+
+class _Header(_Summary):
+    state: dict[str, Any]
+    unfinished: dict[str, Any] | None = None
+
+
+SUMMARY_FIELDS = tuple(_Summary.model_fields)
+"""The part of `describe()` that a header holds."""
 
 
 def parse_header(path: PathLike, content: bytes) -> dict[str, Any]:
@@ -51,21 +66,14 @@ def parse_header(path: PathLike, content: bytes) -> dict[str, Any]:
 
 
 def check_fields(path: PathLike, header: dict[str, Any]) -> None:
-    for name, form in {**SUMMARY, "state": dict}.items():
-        if name not in header:
-            raise ModelFileError(f"{path} is damaged: its header lacks {name}")
-        if not _fits(header[name], form):
-            raise ModelFileError(f"{path} is damaged: {name} in its header has the wrong form")
-    if not _fits(header.get("unfinished"), dict | None):
-        raise ModelFileError(f"{path} is damaged: unfinished in its header has the wrong form")
-
-
-def _fits(value: Any, form: Any) -> bool:
-    if isinstance(form, list):
-        return isinstance(value, list) and all(_fits(item, form[0]) for item in value)
-    if isinstance(form, dict):
-        return isinstance(value, dict) and all(_fits(value.get(key), form[key]) for key in form)
-    return isinstance(value, form)
+    try:
+        _Header.model_validate(header)
+    except ValidationError as error:
+        name = error.errors()[0]["loc"][0]
+        fault = f"{name} in its header has the wrong form"
+        raise ModelFileError(
+            f"{path} is damaged: {fault if name in header else f'its header lacks {name}'}"
+        ) from None
 
 
 def _finite(text: str) -> float:

@@ -15,13 +15,11 @@ from everlearn._storage.header import (
     FORMAT_VERSION,
     MAX_HEADER_BYTES,
     METADATA_KEY,
-    SUMMARY,
     check_fields,
     parse_header,
 )
 from everlearn._storage.migrations import migrate
 
-SUMMARY_FIELDS = tuple(SUMMARY)
 _TENSOR_MARK = "$tensor"
 _LENGTH_BYTES = 8  # a safetensors file begins with the length of its header
 # These keep room for the checksums, which are known only once the file is laid out.
@@ -30,7 +28,7 @@ _HEADER_BLANK, _TENSORS_BLANK = b"--------", b"________"
 
 def write(path: PathLike, header: dict[str, Any], state: dict[str, Any]) -> None:
     """Save a tree of arrays and JSON values under a header that holds `SUMMARY_FIELDS`."""
-    from safetensors.numpy import save  # keeps NumPy out of `import everlearn`
+    from safetensors.numpy import save  # keeps NumPy out of `everlearn inspect`
 
     tensors: dict[str, Any] = {}
     own = {
