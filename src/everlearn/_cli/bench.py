@@ -78,17 +78,22 @@ def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines)
     changes = {"fraction": choices.fraction, "validation": choices.validation or None}
     changes = {name: value for name, value in changes.items() if value is not None}
     recipe = plan.customised(read_recipe(source), choices.methods, seeds, settings, changes)
-    wanted = plan.trials(recipe)
+    plan.trials(recipe)  # bad settings are refused before the folder is made
     forget_streams()
     # A cluster's workers may have data that this machine lacks.
     stream = None if machines.scheduler else load_stream(recipe.stream, machines.data_dir)
     with opened(out, recipe) as folder:
+        wanted = plan.trials(recipe, folder.results.runs)
         trials = plan.remaining(wanted, folder.results)
         if stream:
             folder.check_data(stream.fingerprint)
         folder.adopt(recipe)
         if done := len(wanted) - len(trials):
             terminal.note(f"{done} of {len(wanted)} runs are already in {out}.")
+        if trials and plan.of_other_releases(folder.results.runs):
+            terminal.note(
+                f"warning: {out} holds runs of another release, which may score otherwise"
+            )
         failures = 0
         title = f"{counted(len(trials), 'run')}, in hundredths"
         with terminal.progress(title, _TICKS_PER_RUN * len(trials)) as tick:
