@@ -12,7 +12,7 @@ from everlearn._cli.tables import write_csv
 from everlearn._core.errors import FileError, InputError
 from everlearn._core.wording import counted
 from everlearn._learner.internals import class_counts
-from everlearn._varigrow.learner import VariGrow
+from everlearn._varigrow.model import VariGrow
 from everlearn._workspace.workspace import Workspace, open_workspace
 
 
