@@ -45,7 +45,7 @@ class Settings(BaseModel):
         return 0
 
     def keeping(self, legacy: Iterable[str]) -> Self:
-        settings = self.model_copy()
+        settings: Self = self.model_copy()
         settings._legacy = frozenset(map(Legacy, legacy))
         return settings
 

@@ -26,7 +26,7 @@ def to_onnx(
         output_names=outputs,
         dynamic_shapes=({0: "batch"},),
         opset_version=_OPSET,
-        custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
+        custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},  # noqa: SLF001
     )
     model.metadata_props.update(metadata)
     model.producer_name, model.producer_version = "everlearn", __version__

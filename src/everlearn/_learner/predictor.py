@@ -116,6 +116,7 @@ class Predictor:
 
 def traceable(predictor: Predictor) -> Traceable:
     """To probabilities and novelty, by the very code that answers in the library."""
-    front_end, scorer, scores = predictor._front_end, predictor._scorer, predictor._scores
+    front_end, scorer = predictor._front_end, predictor._scorer  # noqa: SLF001
+    scores = predictor._scores  # noqa: SLF001
     own = [scorer] if isinstance(scorer, nn.Module) else []
     return Traceable(lambda batch: scores(front_end.trace(batch))[:2], [*front_end.modules(), *own])

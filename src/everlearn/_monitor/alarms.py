@@ -65,7 +65,7 @@ class Alarms:
             self._cap()
         if before is not None and before.changed:
             self.carry_on(points[:0])
-            self._calm = before._calm
+            self._calm = before._calm  # noqa: SLF001
 
     def _cap(self) -> None:
         for evidence in self.test.evidence.values():

@@ -100,9 +100,9 @@ class Watch:
 
     def adopt(self, other: "Watch") -> None:
         """Take the reference of `other`, and judge the arrivals that are held by that."""
-        if other._alarms is None:
+        if other._alarms is None:  # noqa: SLF001
             return
-        before, test, self.normal = self._alarms, other._alarms.test, other.normal
+        before, test, self.normal = self._alarms, other._alarms.test, other.normal  # noqa: SLF001
         points = self._points(self.arrivals.block)
         self._keep(replace(self.arrivals, packed_points=points.astype(np.int16)))
         alarms = self._arm(SequentialTest(test.reference, test.cells, shares_known=False))

@@ -123,14 +123,14 @@ class ConvNet(nn.Module):
     def pruned(self, masks: Masks) -> "ConvNet":
         """A smaller network that computes what this one does under masks of 0 and 1."""
         kept = [mask.nonzero().flatten() for mask in masks]
-        smaller = self._blank((self.plan.widths[0], *map(len, kept)), seed=0)
+        smaller: ConvNet = self._blank((self.plan.widths[0], *map(len, kept)), seed=0)
         smaller._copy_channels(self, kept)
         return smaller
 
     @torch.no_grad()
     def widened(self, widths: tuple[int, ...], seed: int) -> "ConvNet":
         """A network that starts with this one's channels, followed by random new ones."""
-        wider = self._blank(widths, seed)
+        wider: ConvNet = self._blank(widths, seed)
         device = self.head_bias.device
         wider._copy_channels(self, [torch.arange(n, device=device) for n in self.plan.widths[1:]])
         return wider
@@ -144,7 +144,7 @@ class ConvNet(nn.Module):
         """Fill the first channels of each group with the `chosen` ones of `source`."""
         groups = [torch.arange(self.plan.widths[0], device=self.head_bias.device), *chosen]
         for conv, layer in self._layers.items():
-            reads, writes, origin = groups[conv.reads], groups[conv.writes], source._layers[conv]
+            reads, writes, origin = groups[conv.reads], groups[conv.writes], source._layers[conv]  # noqa: SLF001
             layer.weight[: len(writes), : len(reads)] = origin.weight[writes][:, reads]
             for name in ("weight", "bias", "running_mean", "running_var"):
                 getattr(layer.norm, name)[: len(writes)] = getattr(origin.norm, name)[writes]

@@ -134,7 +134,7 @@ class Lda:
         twin, room = copy.copy(self), (0, 0, 0, len(counts) - len(self.counts))
         twin.counts = counts.index_add(0, moved, arrivals)
         twin.means = torch.nn.functional.pad(self.means, room).index_copy(0, moved, whitened)
-        twin._directions = {
+        twin._directions = {  # noqa: SLF001
             k: torch.nn.functional.pad(weight, room[2:]).index_copy(
                 1, moved, self.whitening[:k, :k] @ whitened[:, :k].T
             )

@@ -12,14 +12,12 @@ from everlearn._varigrow.memory import Memory
 from everlearn._varigrow.stored_memory import StoredMemory
 
 
-def class_history(labels: LabelMap, census: ClassCounts, waiting: Indices, n_seen: int) -> State:
-    """`waiting` are the targets of the latest images, which are in no context yet."""
-    counts = labels.per_class(census.counts.sum(0)) + labels.per_class(np.bincount(waiting))
+def first_seen(labels: LabelMap, census: ClassCounts, waiting: Indices, n_seen: int) -> Indices:
+    """By class. `waiting` are the targets of the latest images, which are in no context yet."""
     firsts = np.full(len(labels), n_seen)
     np.minimum.at(firsts, waiting, np.arange(n_seen - len(waiting), n_seen))
     firsts[: len(census.arrivals)] = census.arrivals
-    first_seen = firsts[labels.ids(labels.classes())]
-    return {"class_counts": counts.tolist(), "first_seen": first_seen.tolist()}
+    return firsts[labels.ids(labels.classes())]
 
 
 def expert_sizes(expert: Expert, widths: tuple[int, ...]) -> State:

@@ -25,7 +25,7 @@ from everlearn._monitor.monitor import Monitor
 from everlearn._nn.devices import full_precision
 from everlearn._varigrow.committee import context_energies
 from everlearn._varigrow.corrections import Corrector, Suspect, suspects_among
-from everlearn._varigrow.description import class_history, expert_sizes, pictures_of
+from everlearn._varigrow.description import expert_sizes, first_seen, pictures_of
 from everlearn._varigrow.learner import GrowingClassifier
 
 _TYPICAL_PICTURES = 12
@@ -221,6 +221,6 @@ class VariGrow(GrowingClassifier):
             context["class_counts"] = labels.per_class(counts).tolist()
         shown = pictures_of(labels, census, self._memory, pictures)
         details["pictures"] = [*shown] if pictures and self.image_shape_ else []
-        classes = class_history(labels, census, waiting, self._n_seen)
-        classes["class_counts"] = [*self._class_counts().values()]
-        return super()._details(pictures) | details | classes
+        details["first_seen"] = first_seen(labels, census, waiting, self._n_seen).tolist()
+        details["class_counts"] = [*self._class_counts().values()]
+        return super()._details(pictures) | details
