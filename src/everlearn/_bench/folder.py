@@ -16,7 +16,7 @@ from everlearn._bench.results import (
 from everlearn._bench.tables import markdown
 from everlearn._bench.trial import TrialResult
 from everlearn._core.errors import InputError
-from everlearn._core.files import atomic_write
+from everlearn._core.files import write_bytes
 from everlearn._workspace import lock
 
 _OTHER_DATA = "its data differ from those of the runs in the folder. Choose another --out"
@@ -45,8 +45,7 @@ class Folder:
         if isinstance(record, Run) and not self._has_same_data(record.data_fingerprint):
             record = Failure(name=record.name, seed=record.seed, error=_OTHER_DATA)
         for name in record.figures if isinstance(record, Run) else ():
-            with atomic_write(self._path / name) as file:
-                file.write(outcome.figures[name])
+            write_bytes(self._path / name, outcome.figures[name])
         self.results.add(record)
         self._write()
         return record
@@ -56,8 +55,9 @@ class Folder:
 
     def _write(self) -> None:
         write_results(self._path, self.results)
-        with atomic_write(self._path / "results.md") as file:
-            file.write(markdown(self.results).encode(errors="backslashreplace"))
+        write_bytes(
+            self._path / "results.md", markdown(self.results).encode(errors="backslashreplace")
+        )
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from everlearn._bench.recipe import Recipe
 from everlearn._core.errors import FileError, InputError, reason
-from everlearn._core.files import atomic_write
+from everlearn._core.files import write_bytes
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
@@ -90,5 +90,4 @@ def write_results(folder: Path, results: Results) -> None:
     document = results.model_dump(mode="json")
     runs = ",\n".join(f"  {json.dumps(run, allow_nan=False)}" for run in document.pop("runs"))
     fields = "".join(f' "{key}": {json.dumps(value)},\n' for key, value in document.items())
-    with atomic_write(folder / RESULTS_FILE) as file:
-        file.write(f'{{\n{fields} "runs": [\n{runs}\n ]\n}}\n'.encode())
+    write_bytes(folder / RESULTS_FILE, f'{{\n{fields} "runs": [\n{runs}\n ]\n}}\n'.encode())

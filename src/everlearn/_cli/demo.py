@@ -9,11 +9,11 @@ import numpy as np
 from everlearn._bench.classifier_exam import accuracy
 from everlearn._cli import terminal
 from everlearn._cli.summary import describe
-from everlearn._core.files import atomic_write
+from everlearn._core.files import write_bytes
 from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._data.named import read_named
-from everlearn._figures.pictures import Row, save_sheet, traversal_sheet
+from everlearn._figures.pictures import Row, sheet_png, traversal_sheet
 from everlearn._learner.base import Learner
 from everlearn._learner.internals import record_score
 from everlearn._metrics.factors import information
@@ -69,14 +69,17 @@ def _disentangle_rooms(out: Path) -> Chapter:
     model = CUDOS()
     _stream(model, red, _ROOMS_PER_PHASE[0], "Red floors")
     used_before, error_before = model.active_dims_[0], _error(model, old)
-    _save(out / "traversals-before.png", traversal_sheet(model, old, None, "Before the change"))
+    write_bytes(
+        out / "traversals-before.png", traversal_sheet(model, old, None, "Before the change")
+    )
     _stream(model, coloured, _ROOMS_PER_PHASE[1], "Other floors")
     model.flush().save(out / "cudos.safetensors")
-    _save(
+    write_bytes(
         out / "traversals-after.png", traversal_sheet(model, new, used_before, "After the change")
     )
     samples = [Row(f"context {k}", model.sample(10, context=k)) for k in range(model.n_contexts_)]
-    save_sheet(out / "samples.png", "Drawn from the map at the end of the stream", samples)
+    title = "Drawn from the map at the end of the stream"
+    write_bytes(out / "samples.png", sheet_png(title, samples))
 
     _print_changes(model, [_ROOMS_PER_PHASE[0]])
     for context, dimensions in enumerate(model.active_dims_):
@@ -107,11 +110,6 @@ def _print_changes(model: Learner[Any], truth: list[int]) -> None:
     terminal.result(f"  Changes found: {len(model.events_)}, in {model.n_contexts_} contexts")
     for event in model.events_:
         terminal.result(f"    {describe(asdict(event))}")
-
-
-def _save(path: Path, content: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(content)
 
 
 def _error(model: CUDOS, data: Dataset) -> float:

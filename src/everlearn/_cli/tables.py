@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from everlearn._cli import terminal
-from everlearn._core.files import atomic_write
+from everlearn._core.files import write_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
@@ -21,8 +21,7 @@ def write_csv(out: Path | None, header: Sequence[str], rows: Iterable[Sequence[o
     writer.writerows([_as_text(cell) for cell in row] for row in rows)
     text = buffer.getvalue()
     if out is not None:
-        with atomic_write(out) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_bytes(out, text.encode(errors="backslashreplace"))
         return
     with terminal.standard_output() as stream:
         if stream.isatty():

@@ -40,6 +40,11 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def write_bytes(path: PathLike, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
 def remove_leftovers(target: Path) -> None:
     """Delete what killed writers left beside `target`. Only for whoever holds its lock."""
     for partial in target.parent.glob(_partial_name(glob.escape(target.name), "?" * 8)):

@@ -96,7 +96,7 @@ def decode_each(
 ) -> Iterator[NDArray[np.uint8] | ImageFileError]:
     """Each picture at the working size or, for a bad file, its error."""
     if isinstance(pictures, np.ndarray):
-        return (decode(_to_pillow(pixels), shape) for pixels in pictures)
+        return (decode(to_pillow(pixels), shape) for pixels in pictures)
 
     def attempt(picture: Picture) -> NDArray[np.uint8] | ImageFileError:
         try:
@@ -160,10 +160,10 @@ def _from_array(image: Any, position: int) -> Image.Image:
             f"image {position} is {kind} of shape {shape}, but must be (H, W) or {axes} "
             "with 1 to 4 channels"
         )
-    return _to_pillow(_checked_array(_from_tensor(image[None]) if in_torch else image[None])[0])
+    return to_pillow(_checked_array(_from_tensor(image[None]) if in_torch else image[None])[0])
 
 
-def _to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
+def to_pillow(pixels: NDArray[np.uint8]) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 

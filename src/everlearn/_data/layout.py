@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class _Reader:
         listing = self.tree.scan(root)
         if self.labelled:
             table = read_label_table(listing, self.tree.read, missing_ok=self.missing_ok)
-            reader: Self = replace(self, table=table or self.table)
+            reader: _Reader = replace(self, table=table or self.table)
             return reader._arrange(listing, is_split)
         return self._arrange(listing, is_split)
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from everlearn._core.block import Images
-from everlearn._core.files import PathLike, atomic_write
 from everlearn._data.dataset import Dataset
+from everlearn._data.images import to_pillow
 from everlearn._metrics.factors import active_dimensions, information
 
 _TILE, _GAP, _MARGIN, _TITLE_HEIGHT = 64, 2, 14, 36
@@ -49,15 +49,24 @@ def traversal_sheet(
 def traversal_rows(model: Coder, data: Dataset, used_before: Collection[int] | None) -> list[Row]:
     codes = np.asarray(model.transform(data.images))
     widest = sorted(active_dimensions(codes), key=lambda j: -codes[:, j].var())[:_MOST_ROWS]
-    shares = information(codes, data.factors) if data.factor_names else None
+    names = factor_names(codes, data)
     rows = []
     for dimension in sorted(widest):
         is_new = used_before is not None and dimension not in used_before
         caption = f"z{dimension}{' (new)' if is_new else ''}"
-        if shares is not None and shares[dimension].max() >= _NAMEABLE_SHARE:
-            caption += f": {data.factor_names[shares[dimension].argmax()].replace('_', ' ')}"
+        caption += f": {names[dimension]}" if dimension in names else ""
         rows.append(Row(caption, _sweep(model, codes, dimension), is_new))
     return sorted(rows, key=lambda row: row.highlighted)
+
+
+def factor_names(codes: NDArray[Any], data: Dataset) -> dict[int, str]:
+    """The true factor that each dimension tells most about, where it tells enough."""
+    shares = information(codes, data.factors) if data.factor_names else ()
+    return {
+        dimension: data.factor_names[row.argmax()].replace("_", " ")
+        for dimension, row in enumerate(shares)
+        if row.max() >= _NAMEABLE_SHARE
+    }
 
 
 def traversal(model: Coder, images: Images, dimension: int) -> Images:
@@ -71,12 +80,6 @@ def _sweep(model: Coder, codes: NDArray[Any], dimension: int) -> Images:
     low, high = np.percentile(codes[:, dimension], [1, 99])
     swept[:, dimension] = np.linspace(low, high, len(swept))
     return model.inverse_transform(swept)
-
-
-def save_sheet(path: PathLike, title: str, rows: Sequence[Row]) -> None:
-    content = sheet_png(title, rows)
-    with atomic_write(path) as file:
-        file.write(content)
 
 
 def sheet_png(title: str, rows: Sequence[Row]) -> bytes:
@@ -94,10 +97,8 @@ def sheet_png(title: str, rows: Sequence[Row]) -> bytes:
         colour = _ACCENT if row.highlighted else _INK
         pen.text((_MARGIN, top + _TILE // 2), caption, colour, font, anchor="lm")
         for column, pixels in enumerate(row.images):
-            tile = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-            sheet.paste(
-                tile.resize((_TILE, _TILE), Image.Resampling.BICUBIC), (left + column * pitch, top)
-            )
+            tile = to_pillow(pixels).resize((_TILE, _TILE), Image.Resampling.BICUBIC)
+            sheet.paste(tile, (left + column * pitch, top))
     content = io.BytesIO()
     sheet.save(content, "PNG")
     return content.getvalue()

@@ -4,7 +4,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ class Classifier(Learner[SettingsT]):
     @synchronised
     def predictor(self) -> Predictor:
         """A snapshot that answers as the model does now, however much it learns afterwards."""
-        twin: Self = copy.deepcopy(self)
+        twin: Classifier[SettingsT] = copy.deepcopy(self)
         return twin._current_predictor()
 
     def predict(self, images: ImagesLike) -> NDArray[Any]:

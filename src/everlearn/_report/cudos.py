@@ -10,8 +10,7 @@ from everlearn._cudos.learner import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._data.images import ImagesLike, at_size
 from everlearn._figures.cudos_map import NO_OWNER, view_map
-from everlearn._figures.pictures import traversal
-from everlearn._metrics.factors import information
+from everlearn._figures.pictures import factor_names, traversal
 from everlearn._metrics.reconstruction import squared_errors
 from everlearn._report.history import MOST_CONTEXTS, PICTURES, Change, History, Picture, Portrait
 from everlearn._report.page import Section, section
@@ -23,7 +22,6 @@ _MOST_DIMENSIONS = 40
 _DRAWS_FOR_A_RANGE = 128
 _LARGEST_MAP = 20  # nodes a side
 _IMAGES_FOR_NAMES, _IMAGES_FOR_AN_ERROR = 2400, 256
-_NAMEABLE_SHARE = 0.15  # of a factor's entropy
 
 
 class Slider(NamedTuple):
@@ -102,29 +100,19 @@ def _portrait(model: CUDOS, context: int, dimensions: _Dimensions) -> Portrait:
 
 
 def _sliders(model: CUDOS, dimensions: _Dimensions, test: Dataset | None) -> list[Slider]:
-    displayed, factors = dimensions.displayed(), _factor_names(model, test)
+    displayed, factors = dimensions.displayed(), {}
+    if test is not None and test.factor_names:
+        part = _part(test, _IMAGES_FOR_NAMES)
+        factors = factor_names(model.transform(part.images), part)
     openers = {dimensions.openers[dimension] for dimension in displayed}
     drawn = {context: model.sample(_DRAWS_FOR_A_RANGE, context=context) for context in openers}
     sliders = []
     for dimension in displayed:
         context = dimensions.openers[dimension]
         frames = traversal(model, drawn[context], dimension)
-        factor = factors.get(dimension, "")
+        factor = shown(factors.get(dimension, ""))
         sliders.append(Slider(dimension, context, factor, len(frames), strip(frames)))
     return sliders
-
-
-def _factor_names(model: CUDOS, test: Dataset | None) -> dict[int, str]:
-    """The true factor that each dimension tells most about, where it tells enough."""
-    if test is None or test.factors is None:
-        return {}
-    part = _part(test, _IMAGES_FOR_NAMES)
-    shares = information(model.transform(part.images), part.factors)
-    return {
-        dimension: shown(test.factor_names[row.argmax()].replace("_", " "))
-        for dimension, row in enumerate(shares)
-        if row.max() >= _NAMEABLE_SHARE
-    }
 
 
 def _map(model: CUDOS, age: int) -> Section:

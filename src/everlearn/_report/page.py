@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from everlearn._core.files import PathLike, atomic_write
+from everlearn._core.files import PathLike, write_bytes
 from everlearn._core.version import __version__
 from everlearn._report import words
 
@@ -41,8 +41,7 @@ def write_page(path: PathLike, chapters: Sequence[Chapter]) -> None:
     html = page.render(
         chapters=chapters, style=style, script=script, script_digest=digest, version=__version__
     )
-    with atomic_write(path) as file:
-        file.write(html.encode())
+    write_bytes(path, html.encode())
 
 
 def _asset(name: str) -> Markup:

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from everlearn._data.images import to_pillow
+
 _LARGEST_EXACT, _THUMBNAIL = 32, 64  # pixels a side
 _JPEG_QUALITY = 85
 
@@ -17,7 +19,7 @@ def thumbnail(pixels: NDArray[np.uint8]) -> str:
 
 def strip(images: NDArray[np.uint8]) -> str:
     """(N, H, W, C) side by side. Small images keep every pixel; large ones shrink."""
-    tiles = [Image.fromarray(one[..., 0] if one.shape[2] == 1 else one) for one in images]
+    tiles = [*map(to_pillow, images)]
     exact = images.shape[1] <= _LARGEST_EXACT
     if not exact:
         tiles = [tile.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.LANCZOS) for tile in tiles]

@@ -40,7 +40,7 @@ class Expert:
 
     def snapshot(self) -> "Expert":
         """A pruned copy that learning will not touch. It shares a network that is at rest."""
-        frozen: Self = copy.copy(self)
+        frozen: Expert = copy.copy(self)
         frozen._counts = self._counts.copy()
         if self.masks is not None:
             frozen.prune()
