@@ -36,7 +36,7 @@ def run_inspect(path: Path, as_json: bool) -> None:
         ]
     )
     terminal.result()
-    terminal.result("Changes" if header["events"] else "No change found")
+    terminal.result("Changes" if header["events"] else "No change of context")
     for event in header["events"]:
         terminal.result(f"  {describe(event)}")
     terminal.result()
