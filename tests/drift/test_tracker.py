@@ -19,7 +19,7 @@ def run(marked_from, effect, jolt_at=None, two_sided=True):
         )
 
     scorer = ContextScorer("energy", score, lambda _: None, two_sided=two_sided, scores_keep=True)
-    tracker, events, learned = ContextTracker(TrackerSettings(), 1, scorer), [], 0
+    tracker, events, learned = ContextTracker(TrackerSettings(), 1, 0, scorer), [], 0
     for number in range(60):
         images = 2 * rng.integers(0, 128, (64, 8, 8, 1), np.uint8)
         images[:, 0, 0] += np.uint8(number >= marked_from)

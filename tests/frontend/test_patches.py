@@ -24,29 +24,21 @@ def accuracy_of_class_means(dictionary, images, labels):
 @pytest.mark.parametrize(("side", "channels"), [(8, 1), (8, 3), (28, 1), (45, 3), (256, 3)])
 def test_features_tell_textures_apart_and_do_not_depend_on_the_batch(side, channels):
     images, labels = stripes(23, side, channels)
-    dictionary = PatchDictionary.learn(images, atoms=16, seed=0)
+    dictionary = PatchDictionary.learn(side, channels, atoms=16, seed=0)
     features = dictionary(images)
     assert features.shape == (23, dictionary.width)
     assert features.dtype == torch.float32
     assert accuracy_of_class_means(dictionary, images, labels) == 1
     for size in (1, 7):
         assert torch.equal(torch.cat([dictionary(part) for part in images.split(size)]), features)
-    assert dictionary(images[:0]).shape == (0, dictionary.width)
-
-
-@pytest.mark.parametrize("first", ["one", "blank", "copies"])
-def test_a_poor_start_still_gives_a_useful_dictionary(first):
-    images, labels = stripes(40)
-    start = {"one": images[:1], "blank": images * 0, "copies": images[[0] * 64]}[first]
-    dictionary = PatchDictionary.learn(start, atoms=16, seed=0)
-    assert accuracy_of_class_means(dictionary, images, labels) == 1
     assert dictionary(images * 0).isfinite().all()
+    assert dictionary(images[:0]).shape == (0, dictionary.width)
 
 
 def test_the_seed_alone_decides_and_a_saved_dictionary_answers_alike():
     images, _ = stripes(10)
     before = torch.get_rng_state()
-    first, again, other = (PatchDictionary.learn(images, 8, seed) for seed in (1, 1, 2))
+    first, again, other = (PatchDictionary.learn(16, 3, 8, seed) for seed in (1, 1, 2))
     assert torch.equal(torch.get_rng_state(), before)
     saved = {name: value.numpy() for name, value in first.state().items()}
     assert torch.equal(first(images), again(images))
@@ -60,12 +52,12 @@ def test_an_exported_graph_takes_any_batch():
     from everlearn._export.convert import INPUT, to_onnx
 
     images, _ = stripes(7, side=40)
-    dictionary = PatchDictionary.learn(images, atoms=8, seed=0)
+    dictionary = PatchDictionary.learn(40, 3, atoms=8, seed=0)
 
     class Graph(torch.nn.Module):
         def forward(self, images):
-            return dictionary(images)
+            return (dictionary(images),)
 
-    session = runtime.InferenceSession(to_onnx(Graph(), images[:2], "features", {}))
+    session = runtime.InferenceSession(to_onnx(Graph(), images[:2], ["features"], {}))
     (features,) = session.run(None, {INPUT: images.numpy()})
     np.testing.assert_allclose(features, dictionary(images), atol=1e-4)

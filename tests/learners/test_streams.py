@@ -71,10 +71,10 @@ def test_a_gradual_change_grows_once(method):
 def test_doubtful_images_do_not_touch_the_old_context(method):
     model = small(method).partial_fit(*A).flush()
     steps = model._steps
-    model.partial_fit(B[0][:128], B[1][:128])
+    model.partial_fit(B[0][:64], B[1][:64])
     assert model._steps == steps
-    model.partial_fit(B[0][128:192], B[1][128:192])
-    assert model._steps == steps + 192 // model.settings["batch_size"]
+    model.partial_fit(B[0][64:128], B[1][64:128])
+    assert model._steps == steps + 128 // model.settings["batch_size"]
 
 
 def test_growth_stops_at_the_limit_and_learning_goes_on(method):

@@ -11,3 +11,6 @@ class Legacy(StrEnum):
 
     ENERGY_NOVELTY = "energy_novelty"
     """VariGrow's `novelty` is the log odds of a new expert."""
+
+    PIXEL_TESTS = "pixel_tests"
+    """Changes are looked for in labels, pixels and scores, with no test on the features."""

@@ -65,6 +65,10 @@ class CUDOS(Encoder[CudosSettings]):
         """Say that the next images belong to another context. Also flushes."""
         return self._end_task()
 
+    def _close_task(self) -> None:
+        self._flush()
+        self._tracker.task_ended = True
+
     def _build(self, shape: ImageSpec) -> None:
         self._model = CudosNetwork(self._settings, shape).to(self._device)
         self._snapshot: CudosNetwork | None = None
@@ -73,7 +77,11 @@ class CUDOS(Encoder[CudosSettings]):
             _SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False
         )
         self._tracker = ContextTracker(
-            self._settings, shape.channels, scorer, self._settings.detect_contexts
+            self._settings,
+            shape.channels,
+            self._front_end.row_width,
+            scorer,
+            self._settings.detect_contexts,
         )
         self._connect({})
 

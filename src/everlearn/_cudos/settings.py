@@ -54,3 +54,7 @@ class CudosSettings(EncoderSettings, TrackerSettings):
     head_start: bool = True
     always_reopen: bool = False
     grey_weight: float = Field(default=4.0, gt=0)
+
+    def patch_atoms(self, side: int) -> int:
+        """For the change test alone, which needs few."""
+        return 16

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -90,10 +89,9 @@ def new_front_end(settings: Settings, first: ImagesLike, device: torch.device) -
     if not isinstance(first, ImageSpec):
         first = working_shape(as_pictures(first), settings.image_size, settings.channels)
     spec = _with_filter(settings, first)
-    atoms, blank = settings.patch_atoms(spec.side), np.zeros((1, *spec.shape), np.uint8)
-    seed = derive_seed(settings.seed, "patches")
+    atoms, seed = settings.patch_atoms(spec.side), derive_seed(settings.seed, "patches")
     with torch.inference_mode(False), full_precision():
-        bank = PatchDictionary.learn(blank, atoms, seed) if atoms else None
+        bank = PatchDictionary.learn(spec.side, spec.channels, atoms, seed) if atoms else None
     return _without_download(settings, spec, bank)
 
 

@@ -1,8 +1,11 @@
-"""Features that need no download and no training: responses to a dictionary of small patches.
+"""Features that need no download and no data: responses to a dictionary of small patches.
 
 After Coates, Lee and Ng, "An Analysis of Single-Layer Networks in Unsupervised Feature Learning"
 (2011): whitened patches, spherical k-means, a soft threshold and pooling. Unlike theirs, patches
 keep their mean, so colour counts; whitening drops the faintest directions; and regions overlap.
+
+The patches that it learns from are synthetic. On CIFAR-100 they classify as well as real ones, and
+a dictionary made of them cannot be spoiled by a stream's first images, nor reveal them.
 """
 
 from typing import Self
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from everlearn._core.block import Images, State
+from everlearn._core.block import State
 from everlearn._core.seeds import generator
 
 _Pixels = NDArray[np.float32]
@@ -26,10 +29,7 @@ _THRESHOLD = 0.1
 _REGIONS = 3  # along each side
 _FLOOR = 1e-4  # keeps the root from magnifying rounding errors near zero
 
-_MOST_IMAGES = 512
-_PATCHES = 16_384
-_PATCHES_PER_IMAGE = 256
-_FEWEST_SYNTHETIC = 1024
+_PATCHES = 4096
 _ROUNDS = 8
 _GROUP = 4
 
@@ -44,15 +44,9 @@ class PatchDictionary:
         self.width = 2 * atoms.shape[1] * _REGIONS**2
 
     @classmethod
-    def learn(cls, images: Images | Tensor, atoms: int, seed: int) -> Self:
-        """Synthetic patches make up for images that are few, blank or all alike."""
-        rng = generator(seed, "patches")
-        chosen = np.asarray(images)[np.sort(rng.permutation(len(images))[:_MOST_IMAGES])]
-        pixels = torch.cat([_reduce(part) for part in torch.from_numpy(chosen).split(32)]).numpy()
-        side, channels = 5 if min(pixels.shape[1:3]) >= 16 else 3, pixels.shape[3]
-        real = _distinct_patches(pixels, side, rng)
-        missing = max(_FEWEST_SYNTHETIC, _PATCHES // 4 - len(real))
-        patches = np.concatenate([real, _synthetic_patches(missing, side, channels, rng)])
+    def learn(cls, image_side: int, channels: int, atoms: int, seed: int) -> Self:
+        rng, side = generator(seed, "patches"), 5 if image_side >= 16 else 3
+        patches = _synthetic_patches(_PATCHES, side, channels, rng)
         rows = torch.from_numpy(patches.reshape(len(patches), -1)).double() / 255
 
         variances, axes = torch.linalg.eigh(rows.T.cov())
@@ -126,16 +120,6 @@ def _pool(maps: Tensor) -> Tensor:
     steps = [side // (_REGIONS + 1) for side in maps.shape[2:]]
     cell = [side - _REGIONS * step for side, step in zip(maps.shape[2:], steps, strict=True)]
     return functional.avg_pool2d(functional.avg_pool2d(maps, cell, steps), 2, 1)
-
-
-def _distinct_patches(pixels: _Pixels, side: int, rng: np.random.Generator) -> _Pixels:
-    """A random sample, (n, C, side, side), in which copies and blank areas count once."""
-    windows = np.lib.stride_tricks.sliding_window_view(pixels, (side, side), axis=(1, 2))
-    count = min(_PATCHES, _PATCHES_PER_IMAGE * len(pixels))
-    patches = windows[tuple(rng.integers(0, extent, count) for extent in windows.shape[:3])]
-    rows = np.ascontiguousarray(patches.reshape(count, -1).round(), np.uint8)
-    _, firsts = np.unique(rows.view(f"V{rows.shape[1]}"), return_index=True)
-    return np.asarray(patches[np.sort(firsts)])
 
 
 def _synthetic_patches(count: int, side: int, channels: int, rng: np.random.Generator) -> _Pixels:

@@ -15,7 +15,7 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
 
-_REPLACED_BEHAVIOUR = {4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY]}
+_REPLACED_BEHAVIOUR = {4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY, Legacy.PIXEL_TESTS]}
 """By format version, what it changed for new models only."""
 
 _FIRST_BACKBONE = {"revision": None, "readout": "last", "precision": "float32"}

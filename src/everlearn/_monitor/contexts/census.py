@@ -27,6 +27,11 @@ class ClassCounts:
     def forget(self, target: int) -> None:
         self.counts[:, target : target + 1] = 0
 
+    def merge(self, kept: int, merged: int) -> None:
+        if max(kept, merged) < self.counts.shape[1]:  # a purged class may never have come here
+            self.counts[:, kept] += self.counts[:, merged]
+        self.forget(merged)
+
     def state(self) -> State:
         return {"counts": self.counts, "arrivals": self.arrivals}
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from everlearn._core.block import Block, Images, State
 from everlearn._monitor.contexts.appearance import ClassGaussian
+from everlearn._monitor.contexts.calibration import share_bound, squared_shift_bound
+from everlearn._monitor.contexts.features import folded_rows, new_gaussian
 from everlearn._monitor.contexts.level import MovingMoments
 from everlearn._monitor.contexts.signature import descriptor_size, pixel_descriptors
 
@@ -18,7 +20,7 @@ SCORE, LABELS, APPEARANCE, SPREAD = "score", "labels", "appearance", "spread"
 # The smallest effects that count as a change, however steady the stream has been.
 _LEAST_EFFECT = {SCORE: 0.6, LABELS: 0.15, APPEARANCE: 1.5, SPREAD: 1.0}
 _THRESHOLD_DEVIATIONS = 3
-_SETTLING_IMAGES = 192
+SETTLING_IMAGES = 192
 _SETTLING_LABELS = 32
 _SETTLING_SCORES = 2
 _FEWEST_TO_PIN = 32
@@ -41,6 +43,7 @@ class BlockMeasurement:
     """One block, measured against one context."""
 
     pixel_descriptors: Tensor
+    rows: Tensor | None
     targets: Tensor
     distances: Tensor
     scores: Tensor | None
@@ -48,34 +51,64 @@ class BlockMeasurement:
 
 
 class ContextReference:
-    def __init__(self, channels: int, tolerance: float, two_sided: bool) -> None:
+    """With a `row_width` of 0 it has no feature test, as in files before format 4."""
+
+    def __init__(self, channels: int, row_width: int, tolerance: float, two_sided: bool) -> None:
         self._tolerance = tolerance
         self._two_sided = two_sided
         self._appearance = ClassGaussian(descriptor_size(channels))
+        self.features = new_gaussian(row_width) if row_width else None
         self._scores = MovingMoments(horizon=4, least_spread=0.1)
         self._distances = MovingMoments(horizon=16, least_spread=0.25, variance=0.25)
         self._history = {test: MovingMoments(horizon=32, variance=0.0) for test in _LEAST_EFFECT}
 
+    @property
+    def images(self) -> int:
+        return self._appearance.images
+
     def read(self, block: Block, scores: Tensor | None) -> BlockMeasurement:
-        """Run every test on `block`. `scores` are the learner's own, if it has any to give."""
+        """Test `block`'s labels, its pixels, and the learner's `scores` if it has any to give."""
         look, seen = self._appearance, self._appearance.images
         marks, targets = pixel_descriptors(block.images), torch.from_numpy(block.targets.copy())
         distances, familiar = look.distances(marks), look.is_familiar(targets)
-        findings = []
+        settled, findings = seen >= SETTLING_IMAGES, []
         if scores is not None and self._scores.updates:
-            settled = self._scores.updates >= _SETTLING_SCORES and seen >= _SETTLING_IMAGES
-            findings.append(self._finding(SCORE, self._sided(self._scores.shift(scores)), settled))
+            shift = self._sided(self._scores.shift(scores))
+            ready = settled and self._scores.updates >= _SETTLING_SCORES
+            findings.append(self._finding(SCORE, shift, ready))
         if seen:
             foreign = 1 - float(familiar.double().mean()) - look.expected_foreign_share()
+            findings.append(self._finding(LABELS, foreign, seen >= _SETTLING_LABELS))
+        # What the features do not show cannot matter to a learner that reads only them.
+        if seen and (block.features is None or not self.features):
             spread = self._distances.shift(distances[familiar]) if familiar.sum() >= 8 else 0.0
             error = 2 * look.size / seen  # what imprecise class means add to a shift
-            settled = seen >= _SETTLING_IMAGES
             findings += [
-                self._finding(LABELS, foreign, seen >= _SETTLING_LABELS),
                 self._finding(APPEARANCE, look.mean_shift(marks, targets), settled, error),
                 self._finding(SPREAD, spread, settled and self._distances.updates > 0),
             ]
-        return BlockMeasurement(marks, targets, distances, scores, tuple(findings))
+        rows = folded_rows(block) if self.features else None
+        return BlockMeasurement(marks, rows, targets, distances, scores, tuple(findings))
+
+    def calibrate(
+        self, reading: BlockMeasurement, run: float, label_run: float
+    ) -> list[TestResult]:
+        """Raise each threshold to what chance can reach with such runs of images and labels."""
+        look, count = self._appearance, len(reading.targets)
+        error = 1 / max(look.images, 1)
+        variance = run * (1 / count + error)
+        scored = count if reading.scores is None else len(reading.scores)
+        unmet = min(look.expected_foreign_share(label_run) + label_run * error, 1)
+        chance = {
+            SCORE: math.sqrt(squared_shift_bound(1, max(run / count, 1 / scored) + run * error)),
+            LABELS: unmet - look.expected_foreign_share() + share_bound(unmet, label_run / count),
+            APPEARANCE: squared_shift_bound(look.size, variance) - look.size / count,
+            SPREAD: math.sqrt(squared_shift_bound(1, variance)),
+        }
+        return [
+            f._replace(threshold=max(f.threshold, self._tolerance * chance[f.test]))
+            for f in reading.findings
+        ]
 
     def absorb(self, reading: BlockMeasurement) -> None:
         """Accept a block as normal."""
@@ -88,6 +121,8 @@ class ContextReference:
         if self._appearance.images >= _SETTLING_LABELS:
             self._distances.update_from(reading.distances)
         self._appearance.update(reading.pixel_descriptors, reading.targets)
+        if self.features and reading.rows is not None:
+            self.features.update(reading.rows, reading.targets)
 
     def pin_scores(self, usual: Tensor | None) -> None:
         """Move the level, which trails a learning model, to where the present weights put it.
@@ -112,10 +147,16 @@ class ContextReference:
         self._history[SCORE].update(2 * _LEAST_EFFECT[SCORE])
 
     def forget_lone(self, copied: Sequence[int]) -> None:
-        self._appearance.forget_lone(copied)
+        for gaussian in self._gaussians():
+            gaussian.forget_lone(copied)
 
     def forget_class(self, target: int) -> None:
-        self._appearance.forget(torch.arange(self._appearance.classes, device="cpu") == target)
+        for gaussian in self._gaussians():
+            gaussian.forget(torch.arange(len(gaussian.counts), device="cpu") == target)
+
+    def merge_classes(self, kept: int, merged: int) -> None:
+        for gaussian in self._gaussians():
+            gaussian.merge(kept, merged)
 
     def scores_differ(self, reading: BlockMeasurement, usual: Tensor) -> bool:
         """Whether the reading's scores stand apart from `usual` ones, given by the same weights."""
@@ -138,6 +179,9 @@ class ContextReference:
             surprise += self._scores.standardise(scores).clamp(min=0)
         return surprise.float()
 
+    def _gaussians(self) -> list[ClassGaussian]:
+        return [*filter(None, (self._appearance, self.features))]
+
     def _level_of(self, scores: Tensor) -> MovingMoments:
         level = MovingMoments(self._scores.horizon, self._scores.least_spread)
         level.update_from(scores)
@@ -157,6 +201,7 @@ class ContextReference:
     def state(self) -> State:
         return {
             "appearance": self._appearance.state(),
+            "features": self.features and self.features.state(),
             "scores": asdict(self._scores),
             "distances": asdict(self._distances),
             "history": {test: asdict(level) for test, level in self._history.items()},
@@ -164,6 +209,8 @@ class ContextReference:
 
     def restore(self, state: State) -> None:
         self._appearance.restore(state["appearance"])
+        if self.features:
+            self.features.restore(state["features"])
         self._scores, self._distances = (
             MovingMoments(**state["scores"]),
             MovingMoments(**state["distances"]),

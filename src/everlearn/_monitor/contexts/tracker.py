@@ -6,14 +6,19 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal, NamedTuple
 
+import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor
 
 from everlearn._core.block import Block, Inputs, State, join
+from everlearn._core.compat import Legacy
 from everlearn._core.events import Event
 from everlearn._core.settings import Settings
 from everlearn._monitor.contexts.backlog import PART, Backlog, Selection, without
+from everlearn._monitor.contexts.calibrated import DOUBT, WINDOW, CalibratedTests
 from everlearn._monitor.contexts.census import ClassCounts
+from everlearn._monitor.contexts.features import folded_rows
 from everlearn._monitor.contexts.profile import (
     SCORE,
     BlockMeasurement,
@@ -24,6 +29,8 @@ from everlearn._monitor.contexts.timeline import Timeline
 
 _LONGEST_HOLD = 4  # times the patience
 _LEAP = 8  # times a novelty or a threshold
+_LASTING = 22  # images for each unit of patience
+_CLEAR_RETURN = 0.4  # of the feature test's threshold; a worse fit is worth waiting on
 
 
 class TrackerSettings(Settings):
@@ -64,10 +71,16 @@ class ContextTracker:
     """
 
     def __init__(
-        self, settings: TrackerSettings, channels: int, scorer: ContextScorer, detect: bool = True
+        self,
+        settings: TrackerSettings,
+        channels: int,
+        row_width: int,
+        scorer: ContextScorer,
+        detect: bool = True,
     ) -> None:
         self._settings = settings
         self._channels = channels
+        self._row_width = 0 if Legacy.PIXEL_TESTS in settings.legacy else row_width
         self._scorer = scorer
         self._detect = detect
         self.profiles = [self._new_profile()]
@@ -80,6 +93,8 @@ class ContextTracker:
         self._novelties: list[float] = []  # of the doubtful parts
         self._evidence = 0.0
         self._examined = 0
+        self._origin = 0  # the context that was left last
+        self._tests = CalibratedTests(settings.tolerance, use_features=settings.evidence != "score")
         self._last_normal: Block | None = None
 
     @property
@@ -104,7 +119,7 @@ class ContextTracker:
             yield from self._review(part)
         yield from self._hand_back(short_too=True)
         if self._evidence >= 1:
-            yield from self._decide()
+            yield from self._decide(self._purest(), final=True)
         self._release()
         yield from self._hand_back(short_too=True)
 
@@ -131,13 +146,26 @@ class ContextTracker:
             for profile in self.profiles:
                 profile.forget_class(target)
 
+    def merge_classes(self, kept: int, merged: int) -> None:
+        """Once settled, count the images of class `merged` as those of `kept`."""
+        self.census.merge(kept, merged)
+        if normal := self._last_normal:
+            targets = np.where(normal.targets == merged, kept, normal.targets)
+            self._last_normal = replace(normal, targets=targets)
+        if self._settings.evidence == "all":
+            for profile in self.profiles:
+                profile.merge_classes(kept, merged)
+
     def _review(self, part: Block) -> Iterator[Decision]:
-        reading, doubtful = self._receive(part), self._backlog.doubtful
-        novelty = _novelty(part, reading)
+        reading, doubtful = self._examine(part), self._backlog.doubtful
+        shift, lasted = self._search_features(part)
+        novelty = max(_novelty(part, reading), shift)
+        self._examined += len(part)
+        self.timeline.add(len(part), novelty)
         if self.task_ended:
             self.task_ended = False
             doubtful.append(part)
-            yield from self._leave(part, reading, told=True)
+            yield from self._leave(part, self._weigh(reading, self.current), told=True)
             return
         if len(doubtful) > 1 and novelty > _LEAP * max(self._novelties):
             # The earlier doubt was another matter, and its images are not of the coming context.
@@ -145,16 +173,36 @@ class ContextTracker:
             self._hold(part, novelty, _weight(part))
             return
         # The cap keeps a short burst, however strange, from counting as a change.
-        evidence = max(0.0, self._evidence + _weight(part) * min((novelty - 1) / 2, 1))
-        if not self._detect or not (evidence or doubtful):
+        gain = _weight(part) * min((_novelty(part, reading) - 1) / 2, 1)
+        evidence = max(0.0, self._evidence + gain)
+        in_doubt = evidence > 0 or shift >= DOUBT
+        if not self._detect or not (in_doubt or doubtful):
             self._accept(part, reading)
             return
         self._hold(part, novelty, evidence)
         patience = self._settings.patience
-        if not evidence:
+        if not in_doubt:
             self._release()
+        elif shift > 1 and lasted >= max(PART + 1, _LASTING * patience):
+            self._release(keep=lasted)
+            # Its first images may be from before the change, whose start is only an estimate.
+            yield from self._decide(lasted - lasted // 10)
         elif evidence >= patience or len(doubtful) >= _LONGEST_HOLD * patience:
-            yield from self._decide()
+            yield from self._decide(self._purest())
+
+    def _search_features(self, part: Block) -> tuple[float, int]:
+        """The feature test over its threshold, and for how many images the shift has lasted."""
+        if not self._row_width:
+            return 0.0, 0
+        parts = [*filter(None, [self._last_normal]), *self._backlog.doubtful, part]
+        window = [(folded_rows(each), self._targets(each)) for each in parts[-WINDOW:]]
+        origin = None if self._origin == self.current else self.profiles[self._origin]
+        ratio, length = self._tests.search(self.profiles[self.current], origin, window)
+        reaches_back = length > (WINDOW - 1) * PART
+        return ratio, length + reaches_back * sum(map(len, parts[:-WINDOW]))
+
+    def _weigh(self, reading: BlockMeasurement, context: int) -> BlockMeasurement:
+        return self._tests.weigh(self.profiles[context], reading) if self._row_width else reading
 
     def _hold(self, part: Block, novelty: float, evidence: float) -> None:
         self._backlog.doubtful.append(part)
@@ -183,22 +231,28 @@ class ContextTracker:
             return None
         return self._scorer.score(self._last_normal.inputs, self.current)
 
-    def _receive(self, block: Block) -> BlockMeasurement:
-        reading = self._examine(block)
-        self._examined += len(block)
-        self.timeline.add(len(block), _novelty(block, reading))
-        return reading
-
-    def _decide(self) -> Iterator[Decision]:
-        held = join(self._backlog.doubtful)
+    def _purest(self) -> int:
+        """How many of the latest doubtful images to decide on."""
+        doubtful = self._backlog.doubtful
         # The first ones may be mixed, and so may any that is far milder than the latest.
         pure, least = 0, self._novelties[-1] / 2 if self._novelties[-1] > _LEAP else -math.inf
-        for block, novelty in zip(self._backlog.doubtful, self._novelties, strict=True):
-            pure = pure + len(block) if novelty >= least else 0
-        recent = held[-max(PART, min(pure, 2 * len(held) // 3)) :]
-        reading = self._examine(recent)
+        for part, novelty in zip(doubtful, self._novelties, strict=True):
+            pure = pure + len(part) if novelty >= least else 0
+        return min(pure, 2 * sum(map(len, doubtful)) // 3)
+
+    def _decide(self, length: int, *, final: bool = False) -> Iterator[Decision]:
+        """Leave the context if the latest `length` doubtful images are not of it."""
+        doubtful, patience = self._backlog.doubtful, self._settings.patience
+        recent = join(doubtful)[-max(PART, length) :]
+        rough = self._examine(recent)
+        reading = self._weigh(rough, self.current)
+        can_wait = not final and len(doubtful) < _LONGEST_HOLD * patience
         if _alarms(reading):
-            yield from self._leave(recent, reading, told=False)
+            yield from self._leave(
+                recent, reading, can_wait=not final and len(doubtful) <= patience
+            )
+        elif can_wait and (_alarms(rough) or self._evidence < patience):
+            self._evidence = min(self._evidence, 1)  # large enough, but it may still be chance
         else:
             self._release()
 
@@ -216,13 +270,23 @@ class ContextTracker:
                 )
         return reading
 
-    def _leave(self, recent: Block, reading: BlockMeasurement, *, told: bool) -> Iterator[Decision]:
+    def _leave(
+        self,
+        recent: Block,
+        reading: BlockMeasurement,
+        *,
+        told: bool = False,
+        can_wait: bool = False,
+    ) -> Iterator[Decision]:
+        alarms = _alarms(reading)
+        only_scores_tell = [finding.test for finding in alarms] == [SCORE]
+        earlier, mismatch = self._find_earlier(recent, self._scorer.scores_keep or only_scores_tell)
+        if can_wait and mismatch > _CLEAR_RETURN and earlier is not None:
+            return
         yield from self._hand_back(short_too=True)
-        alarms, left, held = _alarms(reading), self.current, self._take_doubtful()
+        self._origin, held = self.current, self._take_doubtful()
         # The level trails a learning model; fix it where the model stops.
         self.profiles[self.current].restart_scores(self._usual_scores())
-        only_scores_tell = [finding.test for finding in alarms] == [SCORE]
-        earlier = self._find_earlier(recent, self._scorer.scores_keep or only_scores_tell)
         if earlier is not None:
             kind, self.current = "return", earlier
         elif len(self.profiles) < self._settings.max_contexts:
@@ -243,27 +307,35 @@ class ContextTracker:
             sample=self._examined,
             start=self._examined - sum(map(len, held)),
             context=self.current,
-            causes=(*names, "end_task") if told else (*names,),
+            causes=(*dict.fromkeys(names), *["end_task"] * told),
             score=leading.statistic,
             threshold=leading.threshold,
         )
         self._last_normal = join([recent[-PART:]])
         self._backlog.cleared += held
-        yield Decision(event=event, left=left)
+        yield Decision(event=event, left=self._origin)
 
-    def _find_earlier(self, block: Block, use_scores: bool) -> int | None:
+    def _find_earlier(self, block: Block, use_scores: bool) -> tuple[int | None, float]:
+        """The context to go back to, if any, and its feature test over the threshold."""
         candidates = [context for context in range(len(self.profiles)) if context != self.current]
-        if not candidates:
-            return None
-        readings = [self._read(block, context, use_scores) for context in candidates]
-        choice = self._scorer.choose([max(f.ratio for f in r.findings) for r in readings])
-        return None if choice is None else candidates[choice]
+        readings = [self._weigh(self._read(block, k, use_scores), k) for k in candidates]
+        mismatches = [max(f.ratio for f in reading.findings) for reading in readings]
+        choice = self._scorer.choose(mismatches) if candidates else None
+        if choice is None:
+            return None, 0.0
+        return candidates[choice], readings[choice].findings[-1].ratio * bool(self._row_width)
 
-    def _release(self) -> None:
-        for part in self._take_doubtful():
+    def _release(self, keep: int = 0) -> None:
+        """Accept the doubtful parts, but for those that hold any of the latest `keep` images."""
+        doubtful = self._backlog.doubtful
+        while doubtful and sum(map(len, doubtful[1:])) >= keep:
+            part, _ = doubtful.pop(0), self._novelties.pop(0)
             self._accept(part, self._examine(part))
+        self._evidence = min(self._evidence, float(len(doubtful)))
 
     def _accept(self, part: Block, reading: BlockMeasurement) -> None:
+        if self._row_width:
+            self._tests.note(self.profiles[self.current], reading)
         self.profiles[self.current].absorb(reading)
         self.census.add(self.current, part.targets)
         self._last_normal = part[-PART:]
@@ -284,8 +356,13 @@ class ContextTracker:
         mute = (f if f.test == SCORE else f._replace(settled=False) for f in reading.findings)
         return replace(reading, findings=(*mute,))
 
+    def _targets(self, block: Block) -> Tensor:
+        return torch.tensor(block.targets * (self._settings.evidence == "all"), device="cpu")
+
     def _new_profile(self) -> ContextReference:
-        return ContextReference(self._channels, self._settings.tolerance, self._scorer.two_sided)
+        return ContextReference(
+            self._channels, self._row_width, self._settings.tolerance, self._scorer.two_sided
+        )
 
     def state(self) -> State:
         return {
@@ -295,6 +372,8 @@ class ContextTracker:
             "novelties": self._novelties,
             "evidence": self._evidence,
             "examined": self._examined,
+            "origin": self._origin,
+            "habits": self._tests.state(),
             "last_normal": self._last_normal.state() if self._last_normal else None,
             "timeline": self.timeline.state(),
             "census": self.census.state(),
@@ -308,6 +387,9 @@ class ContextTracker:
         self._backlog.restore(state)
         self._novelties, self._examined = list(state["novelties"]), state["examined"]
         self._last_normal = Block.from_state(state["last_normal"]) if state["last_normal"] else None
+        if self._row_width:
+            self._tests.restore(state["habits"])
+        self._origin = state.get("origin", 0)
         self.timeline.restore(state["timeline"])
         self.census.restore(state["census"])
 

@@ -1,0 +1,124 @@
+"""The test on the front end's features: have the latest images moved away from a context's?
+
+It needs only means and one covariance, so a context costs the same however many images it has
+seen, keeps no row of any of them, and can still be asked whether the stream has come back.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from everlearn._core.block import Block
+from everlearn._monitor.contexts.appearance import ClassGaussian
+from everlearn._monitor.contexts.calibration import run_length, squared_shift_bound
+
+_GROUPS = 128
+_STRIDE = 61  # a prime, so that no regular layout of features lines up with it
+_RIDGE = 0.15
+_LEAST_POWER = 0.1  # so that rounding errors in a stream of copies are no shift
+_FEWEST = 16
+_ONWARD = 1.5  # standard deviations
+
+
+class Shift(NamedTuple):
+    """The stretch at the end of a window that departs most clearly from a context."""
+
+    size: float
+    """The squared distance that its mean lies from the context's, in standard deviations."""
+    chance: float
+    """The size that chance alone does not exceed, at the stated rate."""
+    length: int
+    share: float
+    """How much of the images' squared distance from the context they have in common."""
+
+
+def new_gaussian(width: int) -> ClassGaussian:
+    return ClassGaussian(min(width, _GROUPS + _STRIDE), least_spread=1e-9, ridge=_RIDGE)
+
+
+def folded_rows(block: Block) -> Tensor:
+    """Wide features summed into few columns: a projection that needs no matrix.
+
+    Sums of neighbours keep what patches an image has, and sums at a stride keep where they are.
+    """
+    rows = torch.tensor(block.rows, device="cpu")
+    width = rows.shape[1]
+    if width <= _GROUPS + _STRIDE:
+        return rows.double()
+    groups = torch.arange(width, device="cpu") * _GROUPS // width
+    neighbours = rows.new_zeros(len(rows), _GROUPS).index_add_(1, groups, rows)
+    strided = functional.pad(rows, (0, -width % _STRIDE)).unflatten(1, (-1, _STRIDE)).sum(1)
+    return torch.cat([neighbours, strided], dim=1).double()
+
+
+def feature_runs(rows: Tensor) -> float:
+    directions = functional.normalize(rows - rows.mean(0))
+    return run_length(directions @ directions.T)
+
+
+def label_runs(targets: Tensor) -> float:
+    return run_length((targets[:, None] == targets).double())
+
+
+def measure_shift(
+    gaussian: ClassGaussian,
+    rows: Tensor,
+    targets: Tensor,
+    run: float,
+    origin: Tensor | None = None,
+    search: bool = False,
+) -> Shift:
+    """Each image is compared with its own class, and those of foreign classes are left out.
+
+    Args:
+        gaussian: The context.
+        rows: The window's folded rows, oldest first.
+        targets: Their classes.
+        run: How many images are worth one observation.
+        origin: The mean of the context that the stream came from. Moving on a little further from
+            it is the rest of a gradual change, and does not count again.
+        search: Whether the stretch may begin later than the window.
+    """
+    familiar = gaussian.is_familiar(targets)
+    places = familiar.nonzero()[:, 0]
+    if len(places) < _FEWEST:
+        return Shift(0.0, 0.0, 0, 0.0)
+    # Latest first, so that each stretch is a leading run of rows.
+    rows, targets = rows[places.flip(0)], targets[places.flip(0)]
+    residuals = gaussian.residuals(rows, targets)
+    counts = torch.arange(1, len(rows) + 1, dtype=torch.float64, device="cpu")
+    power = (residuals.square().sum(1) + _LEAST_POWER).cumsum(0)
+    means = residuals.cumsum(0) / counts[:, None]
+    if origin is not None:
+        heading = gaussian.heading_from(origin)
+        means -= (means @ heading).clamp(0, _ONWARD).outer(heading)
+    shares = means.square().sum(1) * counts / power  # of the power, in the mean
+    # The context's class means are estimates too, and images of one class share their error.
+    earlier = (targets[:, None] == targets).tril(-1).sum(1)
+    errors = ((2 * earlier + 1) / gaussian.counts[targets]).cumsum(0) / counts.square()
+    variances = (
+        run * (1 / counts + errors) / (1 + (1 / gaussian.counts[targets]).cumsum(0) / counts)
+    )
+
+    last = len(rows) - 1
+    if search:
+        last = _FEWEST - 1 + int((shares / variances)[_FEWEST - 1 :].argmax())
+    dimensions, variance = _dimensions(residuals[: last + 1]), float(variances[last])
+    share = float(shares[last])
+    return Shift(
+        size=dimensions * (share - variance),
+        chance=squared_shift_bound(dimensions, variance) - dimensions * variance,
+        length=len(familiar) - int(places[-1 - last]),
+        share=share,
+    )
+
+
+def _dimensions(rows: Tensor) -> float:
+    """How many equally strong directions the rows' scatter is worth (Satterthwaite)."""
+    centred = rows - rows.mean(0)
+    products = centred @ centred.T
+    lengths = products.diagonal()
+    between = (products.square().sum() - lengths.square().sum()) / (len(rows) * (len(rows) - 1))
+    return min(max(float(lengths.mean() ** 2 / between.clamp(min=1e-60)), 1.0), rows.shape[1])
