@@ -39,6 +39,9 @@ def check_agreement(model, answer, path):
     for batch in (images, images[:1]):
         given = session.run(None, {"images": batch})[0]
         np.testing.assert_allclose(given, answer(batch), atol=1e-4, rtol=0)
+    if hasattr(model, "novelty"):
+        (novelty,) = session.run(["novelty"], {"images": images})
+        np.testing.assert_allclose(novelty, model.novelty(images), atol=1e-3, rtol=1e-3)
     assert np.ptp(answer(images), axis=0).max() > 0.1
     return session.get_modelmeta().custom_metadata_map
 
@@ -102,10 +105,10 @@ def test_cudos_agrees_with_its_graph(cudos, cudos_file):
 def test_a_graph_that_disagrees_replaces_nothing(cudos, cudos_file, tmp_path, monkeypatch):
     path = tmp_path / "model.onnx"
     monkeypatch.setattr("everlearn._export.convert.to_onnx", lambda *_: cudos_file.read_bytes())
-    transform = cudos.transform
-    monkeypatch.setattr(cudos, "transform", lambda images: transform(images) + 2e-4)
+    code = cudos._code
+    monkeypatch.setattr(cudos, "_code", lambda pixels: code(pixels) + 0.01)
     path.write_text("the last export")
-    with pytest.raises(everlearn.InputError, match="differ from the library's by 2"):
+    with pytest.raises(everlearn.InputError, match="differ from the library's by"):
         export(cudos, path)
     assert path.read_text() == "the last export"
 

@@ -108,7 +108,8 @@ def test_the_file_keeps_no_picture_row_or_name(backbone, count, correction, tmp_
     model.partial_fit(files, [7] * count)
     traces = [b"private", *(image.tobytes() for image in images)]
     traces += [row.tobytes() for row in model._front_end.encode(images).rows]
-    assert sum(trace in content(model, tmp_path) for trace in traces[: count + 1]) > 1
+    saved = content(model, tmp_path)
+    assert sum(trace in saved for trace in traces[: count + 1]) > 1
     model.forget(7) if correction == "forget" else model.unlearn(files, [7] * count)
     saved = content(model, tmp_path)
     assert not any(trace in saved for trace in traces)

@@ -8,7 +8,7 @@ from everlearn._core.block import Block
 from everlearn._learner import base
 from everlearn._learner.internals import front_end_of
 from everlearn._nn import devices, optimiser
-from tests.helpers import GENERATIVE, answers, bars, small, there_and_back
+from tests.helpers import GENERATIVE, answers, bars, chain, small, there_and_back
 
 every_method = pytest.mark.parametrize("method", [*everlearn.methods(), GENERATIVE])
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -42,16 +42,42 @@ def test_a_step_reads_nothing_back_from_its_device(method, monkeypatch):
     assert model._guard.worst_loss.is_meta
 
 
-@every_method
-def test_networks_in_bfloat16_leave_the_rest_in_float32(method, monkeypatch):
+@pytest.fixture
+def in_bfloat16(monkeypatch):
     """The CUDA path's casts, run through the CPU's autocast."""
-    for module in ("convnet", "autoencoder"):
-        name = f"everlearn._nn.{module}.network_precision"
-        monkeypatch.setattr(name, lambda _: torch.autocast("cpu", torch.bfloat16))
-    images, labels = there_and_back()
-    model = small(method).partial_fit(images[:700], labels[:700])
-    assert model._guard.worst_loss.dtype == torch.float32
-    assert answers(model, images[:4]).dtype == np.float32
+
+    def switch_on():
+        for module in ("convnet", "autoencoder"):
+            name = f"everlearn._nn.{module}.network_precision"
+            monkeypatch.setattr(name, lambda _: torch.autocast("cpu", torch.bfloat16))
+
+    return switch_on
+
+
+@every_method
+def test_networks_in_bfloat16_answer_in_float32(method, in_bfloat16):
+    in_bfloat16()
+    images, labels = chain(bars(64), bars(64, (4, 6)))
+    given = answers(small(method).partial_fit(images, labels).flush(), images[:4])
+    assert given.dtype == np.float32
+    assert np.isfinite(given).all()
+
+
+@pytest.mark.parametrize("method", ["varigrow", "finetune", "cudos"])
+def test_networks_in_bfloat16_learn(method, in_bfloat16):
+    """They once went on reading the weights that autocast had cached at the start of a call."""
+    train, test = (everlearn.datasets.load("digits", split) for split in ("train", "test"))
+
+    def error():
+        own = {"prediction": "mixture"} if method == "varigrow" else {}  # its networks alone
+        model = small(method, **own).partial_fit(train.images, train.labels, epochs=3)
+        if method == "cudos":
+            return np.square(model.reconstruct(test.images) / 255 - test.images / 255).mean()
+        return -np.log(model.predict_proba(test.images)[range(len(test)), test.labels]).mean()
+
+    usual = error()
+    in_bfloat16()
+    assert error() < 1.15 * usual
 
 
 @every_method

@@ -69,12 +69,20 @@ def test_an_old_file_with_more_classes_than_stored_images_keeps_its_head():
     np.testing.assert_allclose(model.predict_proba(images).sum(1), 1, atol=1e-5)
 
 
-def test_classes_in_a_line_are_told_apart():
-    rng = np.random.default_rng(0)
-    labels = rng.integers(5, size=400)
-    rows = labels[:, None] + rng.normal(0, 0.2, (400, 3))
-    model = everlearn.VariGrow(backbone="vectors").partial_fit(rows[:200], labels[:200]).flush()
-    assert accuracy(model, (rows[200:], labels[200:])) > 0.97
+@pytest.mark.parametrize(("layout", "least"), [("line", 0.97), ("rays", 0.9), ("curved", 0.9)])
+def test_held_out_rows_choose_a_head_that_suits_the_classes(layout, least):
+    """They need the nearest mean, the least angle, and the random units."""
+    rng, labels = np.random.default_rng(0), np.arange(1500) % 5
+    if layout == "line":
+        means = np.outer(6 * labels, np.eye(20)[0])
+    elif layout == "rays":
+        means = np.eye(20)[labels] * (9 * (1 + labels) * rng.uniform(0.1, 2, 1500))[:, None]
+    else:
+        means = 1.5 * rng.normal(size=(5, 20))[labels] * rng.choice([-1, 1], (1500, 1))
+    rows = means + rng.normal(size=means.shape)
+    model = small("varigrow", backbone="vectors", memory_size=400, max_contexts=1)
+    model.partial_fit(rows[:1000], labels[:1000]).flush()
+    assert accuracy(model, (rows[1000:], labels[1000:])) > least
 
 
 def test_asking_after_every_image_fits_one_head_for_each_block(monkeypatch):

@@ -45,7 +45,7 @@ def found_in(saved, model, images):
 def nearly_held(saved, model, image):
     """The names of the tensors with a row that is close to some description of `image`."""
     block = model._front_end.encode(image[None])
-    fixed = model._heads.statistics.expand(torch.tensor(block.rows))
+    fixed = model._heads.statistics.columns(block)[0]
     forms = [
         block.images / 255,
         block.inputs,

@@ -10,16 +10,12 @@ from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_digits
 
 import everlearn
-from everlearn._core.block import Block
 from everlearn._data.decode import ImageSpec
 from everlearn._data.images import as_pictures, to_working_size
 from everlearn._frontend import backbone
 from everlearn._frontend.encoder import BackboneEncoder
 from everlearn._frontend.hub import locate
 from everlearn._frontend.torch_runner import TorchRunner
-from everlearn._memory.reservoir import Reservoir
-from everlearn._stats.class_statistics import ClassStatistics
-from everlearn._stats.discriminant import fit_discriminant
 from everlearn._storage import model_file
 from tests.backbones import on_backbone, save_backbone
 from tests.helpers import answers, bars, chain, content, there_and_back
@@ -155,53 +151,6 @@ def test_repeated_passes_count_once_in_the_statistics(vit):
     images, labels = bars(20)
     model = on_backbone(vit).partial_fit(images, labels, epochs=5).flush()
     assert model._heads.statistics.state()["counts"].sum() == 20
-
-
-@pytest.mark.parametrize("curved", [False, True])
-def test_running_statistics_give_the_discriminant_of_all_the_rows(curved):
-    """With the random units only where the classes need a curved boundary."""
-    rng = np.random.default_rng(0)
-    targets = np.sort(rng.integers(0, 5, 600))
-    centres = rng.normal(size=(5, 60))[targets] * rng.choice([-1, 1], (600, 1))
-    features = ((centres if curved else targets[:, None] / 4) + rng.normal(size=(600, 60))).astype(
-        "f"
-    )
-    rows = Block(np.zeros((600, 1, 1, 1), np.uint8), targets, features)
-    statistics, memory = ClassStatistics(60, rng), Reservoir(600, 1, 1, CPU, width=60)
-    statistics.choices.pop()  # the angle has a test of its own
-    for batch in rows[:550].split(32):
-        statistics.add(batch)
-        memory.offer(batch, torch.tensor(batch.features), batch.targets, rng)
-    columns = statistics.expand(torch.tensor(features))
-    read = columns if curved else columns[:, :60]
-    expected = fit_discriminant(read, torch.tensor(targets), 5).logits(read)
-    actual = statistics.fit(memory, rows[550:]).logits(columns)
-    torch.testing.assert_close(actual, expected, atol=2e-3, rtol=0)
-
-
-@pytest.mark.parametrize("in_a_line", [False, True])
-def test_the_head_goes_by_angle_only_where_that_helps(in_a_line):
-    rng = np.random.default_rng(0)
-    targets = np.arange(3000) % 5
-    if in_a_line:
-        means = np.outer(3 * targets, np.eye(20)[0])
-    else:  # each class is a ray, and their lengths differ
-        means = np.eye(20)[targets] * (3 * (1 + targets) ** 2 * rng.uniform(0.1, 2, 3000))[:, None]
-    features = (means + rng.normal(size=means.shape)).astype(np.float32)
-    rows = Block(np.zeros((3000, 1, 1, 1), np.uint8), targets, features)
-    statistics, memory = ClassStatistics(20, rng), Reservoir(2000, 1, 1, CPU, width=20)
-    statistics.add(rows[:2000])
-    memory.offer(rows[:2000], torch.tensor(features[:2000]), targets[:2000], rng)
-
-    def accuracy(head):
-        logits = head.logits(statistics.expand(torch.tensor(features[2000:])))
-        return (logits.argmax(1).numpy() == targets[2000:]).mean()
-
-    *_, nearest, angle = (
-        accuracy(statistics.discriminant(form, rows[:0], None)) for form in statistics.choices
-    )
-    assert (nearest > angle) == in_a_line
-    assert accuracy(statistics.fit(memory, rows[:0])) > max(nearest, angle) - 0.02
 
 
 def test_pixels_are_scaled_as_the_backbone_asks(own_vit):

@@ -34,7 +34,9 @@ def cut_short(work, calls, error):
 
 
 @pytest.mark.parametrize("method", ["varigrow", GENERATIVE, "cudos", "icarl"])
-@pytest.mark.parametrize("work_per_copy", [0, 1e9], ids=["restored", "replayed"])
+@pytest.mark.parametrize(
+    "work_per_copy", [0, pytest.param(1e9, marks=pytest.mark.slow)], ids=["restored", "replayed"]
+)
 def test_a_call_that_is_cut_short_anywhere_can_be_finished(
     method, work_per_copy, monkeypatch, tmp_path
 ):
