@@ -1,7 +1,5 @@
 """The page as Chromium shows it, opened from a file."""
 
-import shutil
-
 import pytest
 
 from everlearn._report.bench import bench_chapter
@@ -10,17 +8,6 @@ from everlearn._report.page import write_page
 from tests.report.pages import awkward_exam
 
 PHONE, DESKTOP = {"width": 320, "height": 700}, {"width": 1280, "height": 800}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from everlearn._cli import terminal
 from everlearn._cli.heap import collect_garbage_seldom, keep_freed_memory
 from everlearn._core.errors import EverlearnError, is_out_of_memory, reason
+from everlearn._core.extras import require
 from everlearn._core.version import __version__
 from everlearn._registry import methods
 
@@ -264,6 +265,51 @@ def report(
     from everlearn._cli.report import run_report
 
     run_report(source, out, None if test is None else Source(test, split, data_dir, skip_bad))
+
+
+@app.command()
+def serve(
+    model: Model,
+    host: Annotated[
+        str, typer.Option(help="Any address but loopback needs EVERLEARN_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    backbone: Annotated[
+        str | None,
+        typer.Option(help="Start a new model on this, such as facebook/dinov2-small."),
+    ] = None,
+    speed: Annotated[
+        str | None, typer.Option(help="fast, balanced or best, for a new pretrained model.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
+    ] = None,
+    unknown_rate: Annotated[
+        float, typer.Option(metavar="R", help="The share of known images to call unknown.")
+    ] = 0.05,
+    false_alarm_every: Annotated[
+        int,
+        typer.Option(metavar="N", min=100, max=10**12, help="Images between false alarms."),
+    ] = 10_000,
+    keep: Annotated[
+        int, typer.Option(metavar="N", min=100, max=100_000, help="Images to keep for review.")
+    ] = 5000,
+    state: Annotated[
+        bool, typer.Option(help="Keep them, and the monitor, on disk in FILE.serve.")
+    ] = True,
+    device: Device = None,
+) -> None:
+    """Answer, learn and watch over HTTP, with a page to review what is new."""
+    for module in ("fastapi", "uvicorn", "python_multipart", "prometheus_client"):
+        require(module, "serve", "serve")
+    from everlearn._cli.choices import ModelRequest, gather_settings
+    from everlearn._cli.serve import run_serve
+    from everlearn._server.service import Options
+
+    settings = gather_settings(assignments or [], backbone=backbone, speed=speed, device=device)
+    options = Options(keep, state, unknown_rate, false_alarm_every)
+    run_serve(model, ModelRequest(None, settings), host, port, options)
 
 
 @app.command()

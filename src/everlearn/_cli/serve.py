@@ -1,0 +1,69 @@
+"""`everlearn serve`."""
+
+import logging
+import os
+import signal
+import sys
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from everlearn._cli import terminal
+from everlearn._cli.choices import ModelRequest
+from everlearn._core.errors import InputError
+from everlearn._frontend.names import USUAL_BACKBONE
+from everlearn._learner.internals import front_end_of
+from everlearn._server.access import TOKEN_VARIABLE
+from everlearn._server.app import create_app
+from everlearn._server.listening import bound_socket, http_server, url_of
+from everlearn._server.service import Options, Service, state_folder
+from everlearn._workspace.workspace import open_workspace
+
+_SWITCH_SECONDS = 0.001  # how long a learning thread may keep an answering one from the interpreter
+
+
+def run_serve(path: Path, request: ModelRequest, host: str, port: int, options: Options) -> None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+    if not 0 < options.unknown_rate < 1:
+        raise InputError(f"--unknown-rate must lie between 0 and 1, not {options.unknown_rate}")
+    if not path.exists() and not {"backbone", "speed"} & {*request.settings}:
+        raise InputError(
+            f"there is no model {path}; to start a new one, add --backbone {USUAL_BACKBONE}"
+        )
+    logging.basicConfig(format="%(message)s")
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    new_model = partial(request.default, labelled=True)
+    with (
+        bound_socket(host, port, token) as listener,
+        open_workspace(path, request.settings.get("device")) as workspace,
+    ):
+        if workspace.model is None:
+            _try_backbone(new_model())
+        else:
+            _check_servable(workspace.model)
+            request.saved_or_named(workspace)  # which refuses settings that differ
+        with closing(Service(workspace, new_model, options)) as service:
+            server = http_server(create_app(service, token))
+            # uvicorn repeats a signal once it has stopped, which must not cut the closing short.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, server.handle_exit)
+            place = f"in {state_folder(path)}" if options.on_disk else "in memory only"
+            terminal.note(f"The latest {options.keep:,} images are kept for review, {place}.")
+            terminal.result(f"Serving {path} at {url_of(listener)}")
+            server.run([listener])
+
+
+def _check_servable(model: Any) -> None:
+    if (method := getattr(model, "method", "monitor")) != "varigrow":
+        raise InputError(f"only a varigrow model can be served, but this is a {method} file")
+    if model.settings["backbone"] == "vectors":
+        raise InputError("the server takes images, but this model takes vectors")
+
+
+def _try_backbone(model: Any) -> None:
+    """So that a wrong name or a long download comes now, and not with the first lesson."""
+    _check_servable(model)
+    front_end_of(model, np.zeros((1, 512, 512, 3), np.uint8))

@@ -1,0 +1,86 @@
+"""From uploaded files to answers, in batches that many requests share."""
+
+import asyncio
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from everlearn._core.block import Images
+from everlearn._data.pictures import InMemory
+from everlearn._server.batching import BatchingWorker
+from everlearn._server.previews import pixels_and_preview
+from everlearn._server.snapshot import Snapshot
+from everlearn._server.traffic import Answered
+
+_PART = 16  # a large request goes a part at a time, so that small ones can pass it
+_BATCH = 32
+_MOST_DECODERS = 8
+_LULL_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Question:
+    snapshot: Snapshot
+    pixels: Images
+    names: list[str]
+    previews: list[bytes]
+
+
+class Answerer:
+    def __init__(self) -> None:
+        self._decoders = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_DECODERS), "decode")
+        self._batches = BatchingWorker("answer", self._answer_together, _fits)
+        self._last_answer = -_LULL_SECONDS
+        self.batches = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return time.monotonic() - self._last_answer < _LULL_SECONDS
+
+    async def answer(self, files: list[InMemory], snapshot: Snapshot) -> list[Answered]:
+        """In parts, in the order of `files`. One file that cannot be read fails them all."""
+        pending: list[asyncio.Future[Answered]] = []
+        for start in range(0, len(files), _PART):
+            decoding = self._decoders.submit(_decoded, files[start : start + _PART], snapshot)
+            question = await asyncio.wrap_future(decoding)
+            if pending:
+                await pending[-1]  # decoding runs just one part ahead
+            pending.append(asyncio.wrap_future(self._batches.submit(question)))
+        return [await part for part in pending]
+
+    def close(self) -> None:
+        self._decoders.shutdown()
+        self._batches.close()
+
+    def _answer_together(self, questions: list[_Question]) -> list[Answered]:
+        snapshot = questions[0].snapshot
+        pixels = np.concatenate([question.pixels for question in questions])
+        names = [name for question in questions for name in question.names]
+        block = snapshot.front_end.read(pixels, names)
+        answers, unknown = snapshot.answer(block)
+        columns = answers.labels, answers.confidence, answers.novelty, unknown
+        parts, start = [], 0
+        for question in questions:
+            rows = slice(start, start := start + len(question.names))
+            labels, confidence, novelty, flags = (column[rows].tolist() for column in columns)
+            parts.append(
+                Answered(block[rows], labels, confidence, novelty, flags, question.previews)
+            )
+        self.batches += 1
+        self._last_answer = time.monotonic()
+        return parts
+
+
+def _decoded(files: list[InMemory], snapshot: Snapshot) -> _Question:
+    spec = snapshot.front_end.spec
+    assert spec is not None
+    pixels, previews = zip(*(pixels_and_preview(file, spec) for file in files), strict=True)
+    return _Question(snapshot, np.stack(pixels), [file.name or "" for file in files], [*previews])
+
+
+def _fits(batch: list[_Question], question: _Question) -> bool:
+    images = sum(len(each.names) for each in (*batch, question))
+    return question.snapshot is batch[0].snapshot and images <= _BATCH

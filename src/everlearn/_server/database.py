@@ -1,0 +1,107 @@
+"""The SQLite database behind the review page."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from everlearn._core.errors import FileError, reason
+
+AMONG = "IN (SELECT value FROM json_each(?))"
+"""For a statement that is given a list."""
+
+_VERSION = 1
+_SCHEMA = f"""
+PRAGMA secure_delete = ON;
+PRAGMA temp_store = MEMORY;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+PRAGMA journal_size_limit = {8 * 2**20};
+PRAGMA synchronous = NORMAL;
+PRAGMA foreign_keys = ON;
+PRAGMA user_version = {_VERSION};
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE IF NOT EXISTS traffic (
+    position INTEGER PRIMARY KEY, id INTEGER, name TEXT, time REAL, label TEXT, confidence REAL,
+    unknown INTEGER, dismissed INTEGER DEFAULT 0, taught_in INTEGER, group_id INTEGER
+);
+CREATE INDEX IF NOT EXISTS traffic_by_id ON traffic (id);
+CREATE TABLE IF NOT EXISTS features (
+    position INTEGER PRIMARY KEY REFERENCES traffic ON DELETE CASCADE, content BLOB
+);
+CREATE TABLE IF NOT EXISTS previews (id INTEGER PRIMARY KEY, content BLOB);
+CREATE TABLE IF NOT EXISTS stored (id INTEGER PRIMARY KEY, confirmed INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS alarms (
+    sample INTEGER PRIMARY KEY, time REAL, event TEXT, nearest_label TEXT
+);
+CREATE TABLE IF NOT EXISTS alarm_pictures (
+    sample INTEGER REFERENCES alarms ON DELETE CASCADE, after INTEGER, id INTEGER
+);
+CREATE INDEX IF NOT EXISTS alarm_pictures_by_id ON alarm_pictures (id);
+"""
+
+
+class Database:
+    """Any thread may use it. What is deleted is overwritten."""
+
+    def __init__(self, path: Path | None) -> None:
+        """With no path it lives in memory."""
+        self._lock = threading.RLock()
+        self._depth = 0
+        try:
+            self._connection = sqlite3.connect(path or ":memory:", check_same_thread=False)
+            if self.value("PRAGMA user_version") > _VERSION:
+                raise FileError(f"a later Everlearn wrote {path}; upgrade, or delete its folder")
+            self._connection.executescript(_SCHEMA)
+        except sqlite3.Error as error:
+            raise FileError(
+                f"cannot open {path}: {reason(error)}. Deleting its folder loses the review "
+                "queue and the alarms, but nothing that the model has learned"
+            ) from None
+
+    def __call__(self, statement: str, *values: Any) -> list[Any]:
+        """Run one statement, and return its rows."""
+        bound = [json.dumps(value) if isinstance(value, list) else value for value in values]
+        with self.transaction():
+            return self._connection.execute(statement, bound).fetchall()
+
+    def value(self, statement: str, *values: Any) -> Any:
+        return next(iter(self.column(statement, *values)), None)
+
+    def column(self, statement: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self(statement, *values)]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """An inner one is part of the outer."""
+        with self._lock:
+            self._depth += 1
+            try:
+                if self._depth > 1:
+                    yield
+                else:
+                    with self._connection:
+                        yield
+            finally:
+                self._depth -= 1
+
+    def note(self, name: str, default: Any = None) -> Any:
+        text = self.value("SELECT value FROM notes WHERE name = ?", name)
+        return default if text is None else json.loads(text)
+
+    def set_note(self, name: str, value: Any) -> None:
+        self("INSERT OR REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
+
+    def scrub(self) -> None:
+        """Give back free pages, and empty the write-ahead log, which still holds deleted rows."""
+        with self._lock:
+            self._connection.executescript(
+                "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);"
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

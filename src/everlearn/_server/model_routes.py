@@ -1,0 +1,111 @@
+"""The routes for programs: answer, learn, and see what is new."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import PlainTextResponse
+
+from everlearn._core.errors import InputError
+from everlearn._server import schemas, views
+from everlearn._server.labels import LONGEST_LABEL
+from everlearn._server.metrics import Metrics
+from everlearn._server.responses import MissingError
+from everlearn._server.schemas import problems
+from everlearn._server.service import Service
+from everlearn._server.uploads import documented, read_upload
+
+GroupId = Annotated[int, Path(ge=0, lt=2**53)]
+_LABEL = {"type": "string", "minLength": 1, "maxLength": LONGEST_LABEL}
+
+
+def model_routes(service: Service, metrics: Metrics) -> APIRouter:
+    router, teacher = APIRouter(tags=["Model"]), service.teacher
+
+    @router.post(
+        "/predict",
+        response_model=schemas.Results,
+        responses=problems(400, 409, 413, 415, 422, 429),
+        openapi_extra=documented(),
+    )
+    async def predict(
+        request: Request,
+        monitor: Annotated[bool, Query(description="If false, nothing of them is kept.")] = True,
+    ) -> Any:
+        """Answer each image, in order, and show it to the monitor."""
+        service.waiting_images.check()
+        upload = await read_upload(request)
+        parts = await service.predict(upload.files, watched=monitor)
+        results = [
+            {"name": name, "label": label, "confidence": sure, "novelty": new, "unknown": unknown}
+            for part in parts
+            for name, label, sure, new, unknown in zip(
+                part.block.sources,
+                part.labels,
+                part.confidence,
+                part.novelty,
+                part.unknown,
+                strict=True,
+            )
+        ]
+        metrics.answered.inc(len(results))
+        metrics.unknown.inc(sum(result["unknown"] for result in results))
+        return {"results": results}
+
+    @router.post(
+        "/learn",
+        responses=problems(400, 413, 415, 422, 429),
+        openapi_extra=documented(label=_LABEL),
+    )
+    async def learn(request: Request) -> schemas.Changed:
+        """Teach images of one class. Status 200 means that the lesson is on disk."""
+        service.waiting_changes.check()
+        upload = await read_upload(request)
+        if len(upload.labels) != 1:
+            raise InputError("send exactly one field named label; it applies to all the files")
+        return views.changed(await service.change(teacher.learn, upload.files, upload.labels[0]))
+
+    @router.get("/status", response_model=schemas.Status)
+    def status() -> Any:
+        """The classes, and the alarms from every image answered so far."""
+        service.catch_up()
+        model, events = teacher.published, service.alarms.events()
+        counts = {"n_seen": model.n_seen, "n_answered": service.traffic.count}
+        return {"classes": model.classes, **counts, "events": [*map(asdict, events)]}
+
+    @router.get("/groups")
+    def groups() -> schemas.Groups:
+        """New kinds of image in the recent traffic, the largest first."""
+        return schemas.Groups(groups=[*map(views.group, service.groups())])
+
+    @router.post("/groups/{id}", responses=problems(400, 404, 413, 422, 429))
+    async def name_group(id: GroupId, body: schemas.Naming) -> schemas.Changed:
+        """Teach a group, as it was last listed, under a new label or a known one."""
+        ids = {*await run_in_threadpool(members, id)} - {*schemas.numbers(body.exclude)}
+        if not ids:
+            raise InputError("exclude leaves no image of the group to learn")
+        return views.changed(await service.change(teacher.learn_arrivals, [*ids], body.label))
+
+    @router.delete("/groups/{id}", status_code=204, responses=problems(404, 422))
+    def dismiss_group(id: GroupId) -> None:
+        """Hide a group until it has doubled."""
+        service.traffic.set_dismissed(members(id), True)
+
+    def members(group_id: int) -> list[int]:
+        if not (found := service.traffic.members(group_id)):
+            raise MissingError(f"there is no group {group_id}; GET /groups lists those that wait")
+        return [member.id for member in found]
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def prometheus() -> Response:
+        """Counts and latencies, in Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @router.get("/health", openapi_extra={"security": []})
+    async def health() -> schemas.Health:
+        """Whether the server is alive. It needs no token."""
+        return schemas.Health(status="ok")
+
+    return router

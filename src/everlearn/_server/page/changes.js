@@ -1,0 +1,73 @@
+// Changes run one after another, and the notice at the foot of the screen tells how each went.
+
+import { call } from "./api.js";
+import { button, fill, h } from "./dom.js";
+import { outdate, refresh, state } from "./state.js";
+import { sentence } from "./words.js";
+
+const SHOWN_MILLISECONDS = 10_000;
+const notice = document.getElementById("notice");
+
+let queue = Promise.resolve();
+let waiting = 0;
+let fading;
+let undoLatest = null;
+
+export const isChanging = () => waiting > 0;
+
+function tell(look, ...content) {
+  clearTimeout(fading);
+  const close = h("button.close", { type: "button", "aria-label": "Close", onclick: () => fill(notice) }, "×");
+  fill(notice, h(`div.${look}`, content, look !== "working" && close));
+  if (look === "done") fading = setTimeout(() => fill(notice), SHOWN_MILLISECONDS);
+}
+
+/** `work` resolves to {words, undo}. Resolves to the error, if there was one. */
+export function perform(doing, work) {
+  const progress = (words) => tell("working", h("span", `${words}…`));
+  waiting += 1;
+  outdate();
+  queue = queue.then(async () => {
+    progress(doing);
+    try {
+      const { words, undo } = await work(progress);
+      undoLatest = undo;
+      tell("done", h("span", sentence(words)), undo && button("", "Undo", undoLast, "U"));
+    } catch (error) {
+      tell("failed", h("span", error.message));
+      return error;
+    } finally {
+      waiting -= 1;
+      if (!waiting) refresh({ inboxToo: true });
+    }
+  });
+  return queue;
+}
+
+export const outcomeOf = (changed) => ({
+  words: changed.change,
+  undo: changed.can_undo && (() => undoRevision(changed.revision)),
+});
+
+export const change = (doing, path, body) =>
+  perform(doing, async () => outcomeOf(await call("POST", path, body)));
+
+export const undoRevision = (revision) => change("Undoing", "undo", { revision });
+
+export function dismiss(images, words) {
+  const mark = (path, outcome) => async () => {
+    await call("POST", path, { images });
+    return outcome;
+  };
+  const undo = () => perform("Restoring", mark("inbox/restore", { words: "Back in the inbox" }));
+  return perform("Dismissing", mark("inbox/dismiss", { words, undo }));
+}
+
+export async function undoLast() {
+  await queue;
+  const undo = undoLatest;
+  undoLatest = null;
+  if (undo) undo();
+  else if (state.overview?.last_change) undoRevision(state.overview.revision);
+  else tell("done", h("span", "There is nothing to undo."));
+}

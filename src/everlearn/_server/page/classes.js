@@ -1,0 +1,49 @@
+import { call } from "./api.js";
+import { perform, undoRevision } from "./changes.js";
+import { ask, button, h, heading, live, named } from "./dom.js";
+import { teaching, trying } from "./drop.js";
+import { classLink } from "./overview.js";
+import { strip } from "./pictures.js";
+import { state } from "./state.js";
+import { suspectList } from "./suspects.js";
+import { counted, sentence, sum } from "./words.js";
+
+async function dropUndo() {
+  const warning = h("p", "The copy still holds whatever the last change removed. Without it, that change cannot be undone.");
+  if (!(await ask("Delete the undo copy?", warning, "Delete the copy", ".danger"))) return;
+  perform("Deleting", async () => {
+    await call("DELETE", "undo");
+    return { words: "Deleted the undo copy" };
+  });
+}
+
+function lead(classes, lastChange, revision) {
+  if (!classes.length && !lastChange) return heading("Classes", "No class yet.", "Drop a few photographs below, and give them a name.");
+  return [
+    heading("Classes", `${counted(classes.length, "class")}, from ${counted(sum(classes, "learned"), "image")}.`),
+    lastChange && h("div.actions.history",
+      h("span", h("span.soft", "Last change: "), sentence(lastChange)),
+      button("", "Undo", () => undoRevision(revision)),
+      button(".link", "Make it final", dropUndo)),
+  ];
+}
+
+const shelf = (classes) => classes.map(({ label, learned, pictures }) =>
+  h("a.class", { href: classLink(label) }, strip(pictures), h("b", named(label)), h("span.soft", counted(learned, "image"))));
+
+export function classesView() {
+  const top = live("div", lead);
+  const cards = live("div.shelf", shelf);
+  const [teachZone, lessons] = teaching();
+  const [tryZone, answers] = trying();
+  const suspects = suspectList();
+  function update() {
+    const { last_change, revision } = state.overview;
+    const classes = state.overview.classes.map(({ answered, ...lasting }) => lasting);
+    top.show(classes, last_change, revision);
+    cards.show(classes);
+    tryZone.hidden = suspects.element.hidden = !classes.length;
+    suspects.show(revision);
+  }
+  return { element: h("div", top, h("div.zones", teachZone, tryZone), lessons, answers, cards, suspects.element), update };
+}

@@ -1,0 +1,95 @@
+import { get } from "./api.js";
+import { change } from "./changes.js";
+import { ask, button, failure, fill, form, h, heading, labelField, live, named, section, working } from "./dom.js";
+import { teaching } from "./drop.js";
+import { classLink } from "./overview.js";
+import { chooser } from "./pictures.js";
+import { classLabels, state } from "./state.js";
+import { counted, whole } from "./words.js";
+
+async function changeAndGo(doing, path, body, hash) {
+  const from = location.hash;
+  if (!(await change(doing, path, body)) && location.hash === from) location.hash = hash;
+}
+
+async function rename(old) {
+  const field = labelField("New name", { value: old, list: null, onfocus: () => field.select() });
+  const note = h("p.soft", "The name of another class merges the two.");
+  if (!(await ask(["Rename ", named(old)], [field, note], "Rename"))) return;
+  const name = field.value.trim().normalize();
+  if (name !== old) changeAndGo("Renaming", "classes/rename", { old, new: name }, classLink(name));
+}
+
+async function merge(label) {
+  const others = classLabels().filter((each) => each !== label);
+  const list = h("select", { "aria-label": "The class to merge into" }, others.map((each) => h("option", each)));
+  const note = h("p.soft", "Its images become images of that class.");
+  if (!(await ask(["Merge ", named(label), " into"], [list, note], "Merge"))) return;
+  const into = others[list.selectedIndex];
+  changeAndGo("Merging", "classes/merge", { labels: [label], into }, classLink(into));
+}
+
+async function forget(label) {
+  const note = h("p", "The model stops giving this answer, and its images are erased. Undo brings the class back, until the next change.");
+  if (await ask(["Forget ", named(label), "?"], note, "Forget", ".danger")) {
+    changeAndGo("Forgetting", "classes/forget", { label }, "#classes");
+  }
+}
+
+function lead(label, learned, hasOthers) {
+  const back = h("a", { href: "#classes" }, "← All classes");
+  if (learned === null) return heading(back, ["There is no class ", named(label), "."], "It may have been renamed, merged or forgotten.");
+  return [
+    heading(back, named(label), `Taught with ${counted(learned, "image")}.`),
+    h("div.actions.history",
+      button("", "Rename", () => rename(label)),
+      hasOthers && button("", "Merge", () => merge(label)),
+      button(".warning", "Forget", () => forget(label))),
+  ];
+}
+
+function storedImages(images) {
+  if (!images.length) return h("p.soft", "The model stores no image of this class, only what it learned from them.");
+  const field = labelField("Move them to");
+  const count = h("span");
+  const ids = () => grid.chosen().map((image) => image.id);
+  const move = () => change("Moving", "stored/relabel", { images: ids(), label: field.value });
+  const remove = () => change("Removing", "stored/unlearn", { images: ids() });
+  const tools = h("fieldset.actions", count, field, h("button", "Move"), button(".warning", "Remove", remove));
+  function onchange() {
+    tools.disabled = !ids().length;
+    count.textContent = `${whole(ids().length)} ticked`;
+  }
+  const grid = chooser(images, { ticked: false, purpose: "Stored images", onchange });
+  onchange();
+  return [grid.element, form(".tools", move, tools)];
+}
+
+export function classView(label) {
+  const top = live("div", lead);
+  const stored = live("div", storedImages);
+  const trouble = h("div");
+  const body = h("div", section("Stored images", "Tick any that do not belong here.", trouble, stored), teaching(label));
+  let loadedRevision;
+  fill(stored, working("Fetching the images…"));
+
+  async function load() {
+    try {
+      stored.show((await get(`stored?${new URLSearchParams({ label })}`)).images);
+      fill(trouble);
+    } catch (error) {
+      fill(trouble, failure(error, load));
+    }
+  }
+
+  function update() {
+    const { classes, revision } = state.overview;
+    const own = classes.find((each) => String(each.label) === label);
+    top.show(label, own?.learned ?? null, classes.length > 1);
+    body.hidden = !own;
+    if (own && revision !== loadedRevision) load();
+    loadedRevision = revision;
+  }
+
+  return { element: h("div", top, body), update };
+}

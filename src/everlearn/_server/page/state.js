@@ -1,0 +1,40 @@
+// What the server last said. Views listen for "update" and read it from here.
+
+import { get } from "./api.js";
+
+const MILLISECONDS_BETWEEN_INBOXES = 10_000; // finding groups is work for the server
+
+export const state = { overview: null, inbox: null, error: null };
+export const updates = new EventTarget();
+
+let asked = 0;
+let inboxAsked = { of: null, at: 0 };
+
+export const classLabels = () => state.overview.classes.map((each) => String(each.label));
+
+/** Drop the answers that are on their way: they are from before a change. */
+export function outdate() {
+  asked += 1;
+}
+
+export async function refresh({ inboxToo = false } = {}) {
+  const turn = ++asked;
+  const take = (fields) => {
+    if (turn !== asked) return;
+    Object.assign(state, fields);
+    updates.dispatchEvent(new Event("update"));
+  };
+  try {
+    const overview = await get("overview");
+    take({ overview, error: null });
+    const of = `${overview.revision} ${overview.n_answered}`;
+    const isDue = of !== inboxAsked.of && Date.now() - inboxAsked.at > MILLISECONDS_BETWEEN_INBOXES;
+    if (inboxToo || isDue || !state.inbox) {
+      const inbox = await get("inbox");
+      if (turn === asked) inboxAsked = { of, at: Date.now() };
+      take({ inbox });
+    }
+  } catch (error) {
+    take({ error });
+  }
+}

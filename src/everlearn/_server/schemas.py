@@ -1,0 +1,198 @@
+"""The JSON that the routes take and give."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+Label = StrictStr | StrictInt
+ImageId = Annotated[
+    str, Field(pattern="^[0-9a-f]{14}$", description="A digest of the image's pixels.")
+]
+ImageIds = Annotated[list[ImageId], Field(min_length=1)]
+
+
+def image_id(number: int) -> str:
+    """As text, since JavaScript's numbers have too few bits."""
+    return f"{number:014x}"
+
+
+def numbers(ids: list[str]) -> list[int]:
+    return [int(text, 16) for text in ids]
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+_PROBLEMS = {
+    400: "The body cannot be parsed.",
+    401: "The token is missing or wrong.",
+    403: "The call came from another site's page, or under a foreign host name.",
+    404: "There is no such class, group or image.",
+    409: "It does not fit the model as it is now.",
+    413: "The body is too large, or has too many files.",
+    415: "The body is not multipart/form-data.",
+    422: "A value is wrong, or an image cannot be read. Nothing was changed.",
+    429: "Too much work is waiting. Try again after Retry-After seconds.",
+    503: "The disk refused. The model is as it was, unless /status shows the change.",
+}
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem, "description": _PROBLEMS[status]} for status in statuses}
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Naming(Request):
+    label: Label
+    exclude: list[ImageId] = Field([], description="Strays, which are not learned.")
+
+
+class Images(Request):
+    images: ImageIds
+
+
+class LabelledImages(Images):
+    label: Label
+
+
+class Renaming(Request):
+    old: Label
+    new: Label
+
+
+class Merging(Request):
+    labels: list[Label] = Field(min_length=1)
+    into: Label
+
+
+class Forgetting(Request):
+    label: Label
+
+
+class Undoing(Request):
+    revision: StrictInt | None = Field(None, description="Refuse if the model has moved past it.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Result(BaseModel):
+    name: str
+    label: Label
+    confidence: float
+    novelty: float = Field(description="Higher is less familiar.")
+    unknown: bool
+
+
+class Results(BaseModel):
+    results: list[Result]
+
+
+class Changed(BaseModel):
+    revision: int = Field(description="Counts the changes to the model.")
+    n_seen: int
+    classes: list[Label]
+    change: str = Field(description="What was done, in words.")
+    can_undo: bool
+
+
+class Event(BaseModel):
+    kind: str
+    sample: int = Field(description="How many images had been answered when it was raised.")
+    start: int = Field(description="The position of the image at which the change began.")
+    context: int
+    causes: list[str]
+    score: float
+    threshold: float
+
+
+class Status(BaseModel):
+    classes: list[Label]
+    n_seen: int = Field(description="Images that the model has been taught.")
+    n_answered: int = Field(description="Images that have been answered and watched.")
+    events: list[Event] = Field(description="The monitor's alarms, oldest first.")
+
+
+class Picture(BaseModel):
+    id: ImageId
+    name: str
+
+
+class Group(BaseModel):
+    id: int
+    size: int
+    nearest_label: Label | None
+    images: list[Picture]
+
+
+class Groups(BaseModel):
+    groups: list[Group]
+
+
+class Guess(BaseModel):
+    label: Label
+    probability: float
+
+
+class Doubt(Picture):
+    unknown: bool
+    guesses: list[Guess]
+
+
+class Inbox(Groups):
+    doubtful: list[Doubt]
+
+
+class Pictures(BaseModel):
+    images: list[Picture]
+
+
+class Suspect(Picture):
+    label: Label
+    suggested: Label
+
+
+class Suspects(BaseModel):
+    suspects: list[Suspect]
+
+
+class ClassSummary(BaseModel):
+    label: Label
+    learned: int
+    answered: int = Field(description="Recent images that got this label and were not unknown.")
+    pictures: list[ImageId]
+
+
+class TrafficBin(BaseModel):
+    start: int
+    images: int
+    unknown: int
+    time: float
+
+
+class Alarm(BaseModel):
+    event: Event
+    time: float
+    nearest_label: Label | None
+    before: list[ImageId]
+    after: list[ImageId]
+
+
+class Overview(BaseModel):
+    name: str
+    backbone: str
+    revision: int
+    last_change: str | None = Field(description="In words, if it can be undone.")
+    n_seen: int
+    n_answered: int
+    n_alarms: int
+    unknown_rate: float
+    monitor_obstacle: str | None = Field(description="Why the traffic is not being watched.")
+    classes: list[ClassSummary]
+    traffic: list[TrafficBin]
+    alarms: list[Alarm] = Field(description="The latest first.")

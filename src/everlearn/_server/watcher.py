@@ -1,0 +1,173 @@
+"""The monitor, which follows the recorded traffic on a thread of its own.
+
+It is saved now and then. The traffic since is still on record, so after a kill it takes that in
+again and comes to the same state.
+"""
+
+import sqlite3
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from everlearn._core.block import Block
+from everlearn._core.errors import EverlearnError, InputError, reason
+from everlearn._core.wording import printable
+from everlearn._monitor.groups import Group
+from everlearn._monitor.internals import notes_of, renew, reopened_monitor
+from everlearn._monitor.monitor import Monitor
+from everlearn._server.alarms import AlarmLog
+from everlearn._server.database import Database
+from everlearn._server.gallery import Gallery
+from everlearn._server.responses import log
+from everlearn._server.teacher import Published, Teacher
+from everlearn._server.traffic import Traffic
+from everlearn._storage import model_file
+
+_AT_ONCE = 256
+_SECONDS_BETWEEN_LOOKS = 0.25
+_REST_PER_RENEWAL = 10  # so that a run of lessons does not make it renew after each
+
+
+class Watcher:
+    """Any thread may call its methods.
+
+    Attributes:
+        examined: The position of the next image to examine.
+        obstacle: Why there is no monitor, if there is none.
+    """
+
+    def __init__(
+        self,
+        teacher: Teacher,
+        database: Database,
+        traffic: Traffic,
+        file: Path | None,
+        false_alarm_every: int,
+    ) -> None:
+        self._teacher, self._db, self._traffic, self._file = teacher, database, traffic, file
+        self._alarms, self._gallery = AlarmLog(database), Gallery(database)
+        self._false_alarm_every = false_alarm_every
+        self._lock, self._closing = threading.Lock(), threading.Event()
+        self._monitor: Monitor | None = None
+        self._version: tuple[int, int] | None = None
+        """The revision and the erasures of the model that gave the reference."""
+        self._next_renewal = 0.0
+        self.examined = self._saved_at = 0
+        self.obstacle: str | None = None
+        self._resume()
+        if self._monitor is None:
+            self._discard()
+        self._thread = threading.Thread(target=self._follow, name="watch", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_far_behind(self) -> bool:
+        return self._traffic.count - self.examined > self._traffic.keep // 2
+
+    def catch_up(self) -> None:
+        """With the model and the traffic as they are now."""
+        with self._lock:
+            end = self._traffic.count
+            if self._is_stale():
+                self._renew(self._teacher.published)
+            while self._monitor and self.examined < end:
+                if (found := self._traffic.next_after(self.examined, _AT_ONCE)) is None:
+                    break
+                self._examine(self._monitor, *found)
+            self.examined = max(self.examined, end)
+            if self.examined - self._saved_at >= self._traffic.keep // 2:
+                self._save()
+            with self._db.transaction():
+                self._gallery.release(self._traffic.trim(self._saved_at))
+
+    def groups(self) -> list[Group]:
+        self.catch_up()
+        with self._lock:
+            return self._monitor.groups() if self._monitor else []
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        self.catch_up()
+        self._save()
+
+    def _follow(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_LOOKS):
+            if self._is_stale():
+                is_due = time.monotonic() >= self._next_renewal
+            else:
+                is_due = self.examined < self._traffic.count
+            try:
+                if is_due:
+                    self.catch_up()
+            except (EverlearnError, sqlite3.Error) as error:
+                log.error("the monitor is held up: %s", printable(reason(error)))
+                self._closing.wait(10)
+
+    def _is_stale(self) -> bool:
+        return self._version is None or self._version[0] != self._teacher.published.revision
+
+    def _renew(self, model: Published) -> None:
+        """Normal is what the model has learned, so it changes with each lesson."""
+        started = time.monotonic()
+        if self._version and self._version[1] != model.erasures:
+            self._discard()
+        try:
+            if model.snapshot is None:
+                raise InputError("the model has no class yet")
+            fresh = self._teacher.model.monitor(false_alarm_every=self._false_alarm_every)
+        except InputError as error:
+            self._discard()
+            self.obstacle = str(error)
+        else:
+            if self._monitor:
+                renew(self._monitor, fresh)
+            else:
+                self._monitor, self.examined, self._saved_at = fresh, 0, 0
+            self.obstacle = None
+        self._version, now = (model.revision, model.erasures), time.monotonic()
+        self._next_renewal = now + _REST_PER_RENEWAL * (now - started)
+
+    def _examine(self, monitor: Monitor, end: int, block: Block) -> None:
+        events, reported = monitor.update(block), self._db.note("examined", 0)
+        shift, self.examined = end - monitor.n_seen_, end
+        details = {each["sample"]: each for each in monitor.describe()["alarms"]} if events else {}
+        with self._db.transaction():
+            for event in events:
+                if event.sample + shift > reported:  # else it is going over old ground
+                    shown = details[event.sample]
+                    moved = replace(event, sample=event.sample + shift, start=event.start + shift)
+                    pictures = shown["before_ids"], shown["after_ids"]
+                    self._gallery.release(
+                        self._alarms.add(moved, shown["nearest_label"], *pictures)
+                    )
+            self._db.set_note("examined", max(end, reported))
+
+    def _save(self) -> None:
+        if self._monitor and self._file:
+            notes_of(self._monitor).update(model=self._version, examined=self.examined)
+            self._monitor.save(self._file)
+        self._saved_at = self.examined
+
+    def _resume(self) -> None:
+        model = self._teacher.published
+        if not (self._file and self._file.exists() and model.snapshot):
+            return
+        device = self._teacher.model.settings["device"]
+        try:
+            saved = model_file.read(self._file)
+            monitor = reopened_monitor(*saved, device, model.snapshot.front_end)
+        except EverlearnError as error:
+            log.warning("the monitor starts again from the kept traffic: %s", printable(str(error)))
+            return
+        notes, rate = notes_of(monitor), monitor.settings["false_alarm_every"]
+        if rate == self._false_alarm_every and notes["examined"] <= self._traffic.count:
+            self._monitor, self._version = monitor, tuple(notes["model"])
+            self.examined = self._saved_at = notes["examined"]
+
+    def _discard(self) -> None:
+        """The next monitor starts from the oldest image that is kept."""
+        self._monitor = None
+        if self._file:
+            self._file.unlink(missing_ok=True)
