@@ -32,15 +32,16 @@ def test_counts_take_in_the_images_that_still_wait():
     assert (facts["n_waiting"], facts["contexts"][0]["n_images"]) == (5, 128)
 
 
-def test_merged_ids_are_summed_and_retired_ones_left_out():
+def test_merged_classes_are_summed_and_forgotten_ones_left_out():
     images, labels = bars(90, (0, 1, 4))
     model = small("varigrow").partial_fit(images, labels).flush()
     record_score(model, images, labels)
-    model._labels = model._labels.replacing(4, 1).replacing(0, None)
+    model.merge([4], into=1).forget(0)
     facts, kept = model.describe(pictures=100), int((labels != 0).sum())
     assert (facts["classes"], facts["class_counts"]) == ([1], [kept])
     assert facts["scores"][0]["asked"] == facts["contexts"][0]["class_counts"] == [kept]
     assert [entry["label"] for entry in facts["pictures"]] == [1] * kept
+    assert model.partial_fit(*bars(2, (6,))).flush().describe()["first_seen"][1] == 90
 
 
 def test_pictures_are_the_stored_files_and_cannot_alter_the_model(tmp_path):

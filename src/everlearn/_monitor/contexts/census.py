@@ -13,16 +13,18 @@ class ClassCounts:
         """(contexts, classes)."""
         self.arrivals: Indices = np.zeros(0, np.int64)
         """Where in the stream each class first appeared."""
+        self._seen = 0  # with the images of classes that are forgotten since
 
     def add(self, context: int, targets: Indices) -> None:
         contexts, classes = self.counts.shape
         tally = np.bincount(targets, minlength=classes)
         if context >= contexts or len(tally) > classes:
             firsts = np.maximum.accumulate(targets).searchsorted(np.arange(classes, len(tally)))
-            self.arrivals = np.append(self.arrivals, self.counts.sum() + firsts)
+            self.arrivals = np.append(self.arrivals, self._seen + firsts)
             room = (0, max(context + 1 - contexts, 0)), (0, len(tally) - classes)
             self.counts = np.pad(self.counts, room)
         self.counts[context] += tally
+        self._seen += len(targets)
 
     def forget(self, target: int) -> None:
         self.counts[:, target : target + 1] = 0
@@ -33,7 +35,8 @@ class ClassCounts:
         self.forget(merged)
 
     def state(self) -> State:
-        return {"counts": self.counts, "arrivals": self.arrivals}
+        return {"counts": self.counts, "arrivals": self.arrivals, "seen": self._seen}
 
     def restore(self, state: State) -> None:
         self.counts, self.arrivals = np.array(state["counts"]), np.array(state["arrivals"])
+        self._seen = state.get("seen", int(self.counts.sum()))
