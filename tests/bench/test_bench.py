@@ -148,6 +148,7 @@ def test_the_leak_and_reuse_of_known_codes(run, recipe, mixes):
     assert scores["new_factor_accuracy"] > 0.99
 
 
+@pytest.mark.slow
 def test_the_floors_recipe_fills_its_tables_and_draws_its_figures(run):
     small = "--fraction 0.02 --set width=0.1 --set image_size=12 --set map_size=4 --seeds 0"
     printed = run(f"bench cudos-floors --out out --method CUDOS {small}").out

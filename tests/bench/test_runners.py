@@ -20,6 +20,7 @@ def scores(folder):
     return {(run["name"], run["seed"]): (run["scores"], run["events"]) for run in runs}
 
 
+@pytest.mark.slow
 def test_jobs_give_the_same_scores_and_outlive_a_dead_process(run):
     line = [sys.executable, "-m", "everlearn", *f"{BENCH}Fatal --out pool --jobs 2".split()]
     finished = subprocess.run(line, capture_output=True, text=True)
@@ -31,6 +32,7 @@ def test_jobs_give_the_same_scores_and_outlive_a_dead_process(run):
     assert pooled == scores("alone")
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_scores(run):
     distributed = pytest.importorskip("distributed")
     line = f"{BENCH}KillsItsFirstWorker --method own_learners:Fragile"

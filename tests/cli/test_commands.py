@@ -179,6 +179,7 @@ def test_quick_commands_do_not_import_torch(pets, arguments):
     assert "torch" not in modules
 
 
+@pytest.mark.slow
 def test_the_demo_on_a_short_stream(run, monkeypatch):
     monkeypatch.setattr(demo, "_DIGITS_PER_STEP", 512)
     monkeypatch.setattr(demo, "_ROOMS_PER_PHASE", (2048, 1024))
@@ -190,6 +191,7 @@ def test_the_demo_on_a_short_stream(run, monkeypatch):
         assert picture.width > 640
 
 
+@pytest.mark.slow
 def test_mnist_folders_learned_in_two_processes(real, run):
     train, test = real("mnist"), real("mnist", "test").select(slice(2000))
     write_classes(Path("exam"), (test.images[..., 0], test.labels))

@@ -11,6 +11,7 @@ from tests.helpers import bars, small, write_classes
 MANUAL = Path(__file__).parents[2] / "docs" / "export.md"
 
 
+@pytest.mark.slow
 def test_the_manuals_example_gives_what_predict_does(run, monkeypatch, capsys):
     pytest.importorskip("onnxruntime")
     save_backbone("vit", Path("vit"))

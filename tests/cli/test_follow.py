@@ -192,6 +192,7 @@ def test_only_a_folder_can_be_followed(run):
     assert "needs a folder" in run("learn digits --follow --model m", expect=2).err
 
 
+@pytest.mark.slow
 def test_a_live_process_reports_shares_its_model_and_survives_a_kill(follow, run):
     small("varigrow").partial_fit(*bars(400)).flush().save("m")
     command = [sys.executable, "-m", "everlearn", *COMMAND.split(), "--json"]

@@ -55,6 +55,7 @@ def test_a_signal_saves_and_the_same_command_finishes(run, uninterrupted, monkey
     assert Path("m").read_bytes() == uninterrupted
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_save_loses_nothing(run, uninterrupted):
     killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_SAVING, *COMMAND.split(), "m"])
     assert killed.returncode == -signal.SIGKILL

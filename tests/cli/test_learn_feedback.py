@@ -40,6 +40,7 @@ def test_scores_along_the_way_reach_the_report_and_change_nothing_else(run, stre
     assert content(model, tmp_path) == Path("unscored").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_stopped_job_notes_the_same_scores(run, stream, monkeypatch):
     def parts_then_signal(job, seed, done):
         for count, part in enumerate(parts(job, seed, done)):

@@ -26,7 +26,10 @@ from tests.backbones import save_backbone
 from tests.cli.launch import launch
 from tests.helpers import SIDE, SMALL, bars, chain, inverted, there_and_back, write_classes
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="keeps Gloo on Linux's loopback")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="keeps Gloo on Linux's loopback"),
+]
 
 
 def command(method, data="stream.npz"):

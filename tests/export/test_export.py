@@ -46,6 +46,7 @@ def check_agreement(model, answer, path):
     return session.get_modelmeta().custom_metadata_map
 
 
+@pytest.mark.slow
 def test_a_generative_memorys_head_agrees_with_its_graph(tmp_path):
     model = small(GENERATIVE, image_size=14).partial_fit(*chain(bars(320), bars(320, (4, 6))))
     model.partial_fit(*bars(1, (5,))).flush()  # a class that is forgotten, with a bias of -inf
@@ -53,6 +54,7 @@ def test_a_generative_memorys_head_agrees_with_its_graph(tmp_path):
     check_agreement(model, model.predict_proba, tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 # The command's test has the joint head on a backbone.
 @pytest.mark.parametrize(("backbone", "prediction"), [("small", "joint"), ("resnet", "mixture")])
 def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path):

@@ -8,6 +8,8 @@ import everlearn
 from everlearn._metrics.reconstruction import squared_errors
 from everlearn._streams.splits import class_split
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("name", "target"), [("mnist", 0.95), ("fashion-mnist", 0.82)])
 def test_split_accuracy_from_a_quarter_of_the_stream(real, name, target):

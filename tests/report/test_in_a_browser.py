@@ -9,6 +9,8 @@ from tests.report.pages import awkward_exam
 
 PHONE, DESKTOP = {"width": 320, "height": 700}, {"width": 1280, "height": 800}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(browser, varigrow, cudos, bench, tmp_path):
