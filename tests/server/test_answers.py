@@ -1,14 +1,19 @@
 import io
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import everlearn
+from everlearn._data.decode import ImageSpec, decode
+from everlearn._data.pictures import InMemory
 from everlearn._server import service as service_module
+from everlearn._server.previews import pixels_and_preview
 from tests.server.serving import (
     COLOURS,
     KNOWN,
@@ -20,6 +25,8 @@ from tests.server.serving import (
     swatches,
     trained,
 )
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def until(condition):
@@ -181,10 +188,6 @@ def test_trying_an_image_keeps_nothing(client):
 
 @pytest.mark.parametrize("working_size", [16, 224])
 def test_a_preview_is_legible_upright_and_free_of_metadata(working_size):
-    from everlearn._data.decode import ImageSpec, decode
-    from everlearn._data.pictures import InMemory
-    from everlearn._server.previews import pixels_and_preview
-
     pixels, exif = np.zeros((300, 600, 3), np.uint8), Image.Exif()
     pixels[:, :300], exif[0x0112], exif[0x010F] = 255, 6, "a private camera"
     file, spec = InMemory(encoded(pixels, "JPEG", exif=exif), "a", 0), ImageSpec(working_size, 3)
@@ -204,3 +207,29 @@ def test_metrics_count_by_route_and_hold_no_users_text(client):
     assert "everlearn_answered_images_total 3.0" in text
     assert 'everlearn_requests_total{route="/pictures/{id}",status="404"} 1.0' in text
     assert "secret" not in text
+
+
+def test_a_full_disk_does_not_stop_answers_or_disown_a_saved_lesson(client, path):
+    database = client.service._db
+    database(f"PRAGMA max_page_count = {database.value('PRAGMA page_count')}")
+    assert len(client.predict(swatches("red", 50, 100))) == 50
+    assert "pink" in client.learn(swatches("pink", 50), "pink")["classes"]
+    assert "pink" in everlearn.load(path).classes_
+    database("PRAGMA max_page_count = 100000")
+    client.predict(swatches("red", 2, 200))
+    assert client.read("/status")["n_answered"] == 2
+
+
+@pytest.mark.parametrize("name", ["format-1/varigrow", "format-3/varigrow+generative"])
+def test_a_file_of_an_earlier_release_is_served_and_taught(name, tmp_path):
+    path = shutil.copy(FIXTURES / f"{name}.safetensors", tmp_path / "old.safetensors")
+    files = swatches("red", 6)
+    expected = everlearn.load(path).predict(contents(files)).tolist()
+    with serving(path) as client:
+        assert [each["label"] for each in client.predict(files)] == expected
+        assert len(client.read("/overview")["classes"]) + 1 == len(
+            client.learn(files, "77")["classes"]
+        )
+        assert client.read("/status")["n_answered"] == 6
+        assert client.get("/inbox").is_success
+        assert client.get("/suspects").is_success

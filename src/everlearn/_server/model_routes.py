@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import PlainTextResponse
 
 from everlearn._core.errors import InputError
 from everlearn._server import schemas, views
@@ -98,7 +97,9 @@ def model_routes(service: Service, metrics: Metrics) -> APIRouter:
             raise MissingError(f"there is no group {group_id}; GET /groups lists those that wait")
         return [member.id for member in found]
 
-    @router.get("/metrics", response_class=PlainTextResponse)
+    @router.get(
+        "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+    )
     def prometheus() -> Response:
         """Counts and latencies, in Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

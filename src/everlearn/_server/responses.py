@@ -56,6 +56,8 @@ def handle_errors(app: FastAPI) -> None:
 
 async def _explain(request: Request, error: Exception) -> AsciiJSON:
     if isinstance(error, HTTPException):
+        if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+            return refusal(error.status_code, error.detail, {"Allow": _allowed_methods(request)})
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
@@ -64,3 +66,9 @@ async def _explain(request: Request, error: Exception) -> AsciiJSON:
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         log.error("%s", printable(reason(error)))
     return refusal(status, reason(error))
+
+
+def _allowed_methods(request: Request) -> str:
+    """Starlette names only those of the first route that has the path."""
+    path = getattr(request.scope.get("route"), "path", None)
+    return ", ".join(request.app.openapi()["paths"].get(path, ["get"])).upper()

@@ -34,7 +34,7 @@ _PROBLEMS = {
     415: "The body is not multipart/form-data.",
     422: "A value is wrong, or an image cannot be read. Nothing was changed.",
     429: "Too much work is waiting. Try again after Retry-After seconds.",
-    503: "The disk refused. The model is as it was, unless /status shows the change.",
+    503: "The disk refused a write.",
 }
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import sqlite3
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from everlearn._workspace.workspace import Workspace
 
 T = TypeVar("T")
 _RECORDS_AT_ONCE = 64
+_LEARNING_NICENESS = 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Service:
         database.scrub()
         self.waiting_images = Allowance(MAX_WAITING_IMAGES, "images")
         self.waiting_changes = Allowance(MAX_WAITING_CHANGES, "lessons")
-        self._writer = ThreadPoolExecutor(1, "learn")
+        self._writer = ThreadPoolExecutor(1, "learn", _yield_to_answers)
         self._recorder = BatchingWorker("record", self._record, _fits)
 
     def snapshot(self) -> Snapshot:
@@ -156,6 +158,11 @@ class Service:
         except sqlite3.Error as error:  # a full disk must not stop the answers
             log.error("some answered images go unwatched: %s", printable(reason(error)))
         return [None] * len(requests)
+
+
+def _yield_to_answers() -> None:
+    if sys.platform == "linux":  # elsewhere it would slow the whole process, not this thread
+        os.nice(_LEARNING_NICENESS)
 
 
 def _fits(batch: list[list[Answered]], _: list[Answered]) -> bool:

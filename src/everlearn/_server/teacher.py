@@ -1,5 +1,6 @@
 """Every change to the model. Each is on disk before it is acknowledged, or is not made at all."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from everlearn._core.block import Block, join
-from everlearn._core.errors import InputError
+from everlearn._core.errors import InputError, reason
 from everlearn._core.wording import counted, listed
 from everlearn._data.labels import Label
 from everlearn._data.pictures import InMemory
@@ -18,7 +19,7 @@ from everlearn._server.database import Database
 from everlearn._server.gallery import Gallery
 from everlearn._server.labels import any_label, known_label
 from everlearn._server.previews import preview
-from everlearn._server.responses import ConflictError, MissingError
+from everlearn._server.responses import ConflictError, MissingError, log
 from everlearn._server.snapshot import Snapshot
 from everlearn._server.traffic import Traffic
 from everlearn._workspace.workspace import Workspace
@@ -78,7 +79,7 @@ class Teacher:
     ) -> None:
         self._workspace, self._new_model, self._unknown_rate = workspace, new_model, unknown_rate
         self._db, self._traffic, self._gallery = database, traffic, Gallery(database)
-        self._is_busy = is_busy
+        self._is_busy, self._must_erase = is_busy, False
         last = database.note("model", {"revision": 0, "erasures": 0, "file": None, "change": ""})
         self.published = self._standing(last["revision"], last["erasures"], last["change"])
         if last["file"] != self._file_stamp():  # another command changed it, and may have erased
@@ -205,15 +206,21 @@ class Teacher:
         now = self._standing(last.revision + 1, last.erasures + change.erases, change.words)
         stored = now.snapshot.stored.ids.tolist() if now.snapshot else []
         record = {"revision": now.revision, "erasures": now.erasures, "change": change.words}
+        self._must_erase |= change.erases  # until it has been done
         try:
             with self._db.transaction():
                 self._traffic.set_taught(change.taught, now.revision)
                 gone = self._gallery.follow_memory(stored, change.previews)
-                if change.erases:
+                if self._must_erase:
                     self._gallery.erase(gone)
                 self._db.set_note("model", {**record, "file": self._file_stamp()})
+            self._must_erase = False
+        except sqlite3.Error as error:
+            if change.erases:
+                raise
+            log.error("a change is saved, but not its pictures: %s", reason(error))
         finally:
-            self.published = now  # the model has changed, whatever became of the pictures
+            self.published = now
 
     def _standing(self, revision: int, erasures: int, words: str) -> Published:
         snapshot = Snapshot.of(self.model, self._unknown_rate)

@@ -54,8 +54,8 @@ def _as_file(part: UploadFile | str, position: int) -> InMemory:
 def documented(**fields: dict[str, Any]) -> dict[str, Any]:
     """The OpenAPI description of a body of `files` and these other fields."""
     file = {"type": "string", "format": "binary"}
-    files = {"type": "array", "items": file, "minItems": 1, "maxItems": MAX_FILES}
-    properties = {"files": {**files, "description": "Image files."}, **fields}
+    files = {"type": "array", "items": file, "minItems": 1}
+    properties = {"files": {**files, "description": f"Up to {MAX_FILES:,} image files."}, **fields}
     schema = {"type": "object", "properties": properties, "required": [*properties]}
     return {
         "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}
