@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 import everlearn
 from everlearn._core.block import Block
 from everlearn._data.decode import ImageSpec
+from everlearn._monitor.contexts.features import folded_rows
 from everlearn._monitor.contexts.signature import pixel_descriptors
 from everlearn._report.model import model_chapter
 from everlearn._varigrow.generator import Generator
@@ -50,6 +51,7 @@ def nearly_held(saved, model, image):
         block.images / 255,
         block.inputs,
         fixed.numpy(),
+        folded_rows(block).numpy(),
         pixel_descriptors(block.images).numpy(),
     ]
     return {
@@ -79,7 +81,7 @@ def test_a_mean_that_is_one_image_is_forgotten(base, copies, tmp_path):
     places = slice(100, 100 + 20 * copies, 20)
     images[places], labels[places] = lone, 5
     model = small(GENERATIVE, **base).partial_fit(images, labels)
-    holders = {"centres", "statistics", "appearance"}
+    holders = {"centres", "statistics", "appearance", "features"}
     assert nearly_held(content(model, tmp_path), model, lone) == holders
     assert model.predict(lone[None]) == 5
 

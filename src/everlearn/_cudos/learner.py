@@ -20,7 +20,6 @@ from everlearn._monitor.contexts.description import stream_history
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
 from everlearn._nn.pixels import to_unit
 from everlearn._nn.som import neighbourhood_width
-from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
 _HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
@@ -199,8 +198,7 @@ class CUDOS(Encoder[CudosSettings]):
 
     def _method_state(self) -> State:
         return {
-            "model": module_state(self._model),
-            "snapshot": self._snapshot and module_state(self._snapshot),
+            **self._model.state_with(self._snapshot),
             "optimiser": self._optimiser.state,
             "tracker": self._tracker.state(),
             "snapshot_step": self._snapshot_step,
@@ -209,19 +207,11 @@ class CUDOS(Encoder[CudosSettings]):
         }
 
     def _restore_method(self, state: State) -> None:
-        if state["snapshot"]:
-            self._restore_model(state["snapshot"])
-            self._take_snapshot()
-        self._restore_model(state["model"])
+        self._snapshot = self._model.restore(state)
         self._connect(state["optimiser"])
         self._tracker.restore(state["tracker"])
         self._snapshot_step, self._context_step = state["snapshot_step"], state["context_step"]
         self._tracker.task_ended = state["task_ended"]
-
-    def _restore_model(self, saved: State) -> None:
-        while self._model.contexts < len(saved["usage"]):
-            self._model.add_context(parent=0)
-        restore_module(self._model, saved)
 
 
 def _best_fit(mismatches: Sequence[float]) -> int | None:

@@ -1,6 +1,5 @@
 """CUDOS's generative model: the networks, the map, and one spike vector for each context."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +15,7 @@ from everlearn._nn.devices import upload
 from everlearn._nn.process_group import ProcessGroup
 from everlearn._nn.som import SelfOrganisingMap
 from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
+from everlearn._nn.state import GrowingNetwork
 from everlearn._nn.subnormals import flush_tiny
 
 _SPIKE_LOGIT_LIMIT = 6.0
@@ -26,7 +26,7 @@ _POWER_RATE = 0.1
 _LEAST_SIGNAL_TO_NOISE = 0.7
 
 
-class CudosNetwork(nn.Module):
+class CudosNetwork(GrowingNetwork):
     usage: Tensor
     """(contexts, nodes): how often each node has lately won a code of each context."""
     power: Tensor
@@ -75,9 +75,6 @@ class CudosNetwork(nn.Module):
         sealed = logits < -_SPIKE_LOGIT_LIMIT
         yield
         logits.clamp_(-_SPIKE_LOGIT_LIMIT, _SPIKE_LOGIT_LIMIT).masked_fill_(sealed, _SEALED_LOGIT)
-
-    def snapshot(self) -> "CudosNetwork":
-        return copy.deepcopy(self).requires_grad_(False)
 
     def spike(self, context: int) -> Tensor:
         return torch.sigmoid(self.spike_logits[context])

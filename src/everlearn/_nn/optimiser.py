@@ -71,6 +71,18 @@ class Optimiser:
                 value.grad = None
 
 
+def classifier_groups(
+    weights: Mapping[str, Tensor], rate: float, decay: float
+) -> list[tuple[Rule, Mapping[str, Tensor]]]:
+    """Muon for the kernels, and AdamW for the rest."""
+    kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
+    others = {name: weight for name, weight in weights.items() if weight.ndim != 4}
+    return [
+        (Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True), kernels),
+        (Rule(rate, decay), others),
+    ]
+
+
 def _sgd(
     values: list[Tensor], gradients: list[Tensor], slots: list[dict[str, Tensor]], rule: Rule
 ) -> None:

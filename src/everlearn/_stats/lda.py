@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from everlearn._stats.discriminant import Discriminant
 from everlearn._stats.moments import ClassMoments
@@ -125,17 +126,16 @@ class Lda:
     def with_means_of(self, rows: Tensor, targets: Tensor, classes: int) -> "Lda":
         """One whose class means take in `rows`, at a small part of the cost of a new covariance."""
         moved, places = targets.unique(return_inverse=True)
-        counts, means, _ = ClassMoments(self.counts, self._raw_means, self.centre).with_room(
-            classes
-        )
+        room = (0, 0, 0, max(classes - len(self.counts), 0))
+        counts, means = functional.pad(self.counts, room[2:]), functional.pad(self._raw_means, room)
         arrivals = places.bincount()
         sums = (means[moved] * counts[moved, None]).index_add_(0, places, rows)
         whitened = self.whiten(sums / (counts[moved] + arrivals)[:, None])
-        twin, room = copy.copy(self), (0, 0, 0, len(counts) - len(self.counts))
+        twin: Lda = copy.copy(self)
         twin.counts = counts.index_add(0, moved, arrivals)
-        twin.means = torch.nn.functional.pad(self.means, room).index_copy(0, moved, whitened)
-        twin._directions = {  # noqa: SLF001
-            k: torch.nn.functional.pad(weight, room[2:]).index_copy(
+        twin.means = functional.pad(self.means, room).index_copy(0, moved, whitened)
+        twin._directions = {
+            k: functional.pad(weight, room[2:]).index_copy(
                 1, moved, self.whitening[:k, :k] @ whitened[:, :k].T
             )
             for k, weight in self._directions.items()

@@ -12,7 +12,7 @@ from everlearn._core.block import State
 from everlearn._nn.architectures import Architecture
 from everlearn._nn.averaging import averaged_values, move_average
 from everlearn._nn.convnet import ConvNet, set_age
-from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
+from everlearn._nn.optimiser import Optimiser, Rule, classifier_groups
 from everlearn._nn.pixels import to_maps
 from everlearn._nn.process_group import ProcessGroup
 from everlearn._nn.state import module_state, restore_module
@@ -26,14 +26,8 @@ _GATE_LEARNING_RATE = 0.15
 def parameter_groups(
     network: ConvNet, settings: VariGrowSettings
 ) -> list[tuple[Rule, Mapping[str, Tensor]]]:
-    rate, decay = settings.learning_rate, settings.weight_decay
     weights = dict(network.named_parameters())
-    kernels = {name: weight for name, weight in weights.items() if weight.ndim == 4}
-    others = {name: weight for name, weight in weights.items() if weight.ndim < 4}
-    return [
-        (Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True), kernels),
-        (Rule(rate, decay), others),
-    ]
+    return classifier_groups(weights, settings.learning_rate, settings.weight_decay)
 
 
 def statistics_of(network: ConvNet) -> list[Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from everlearn._core.block import State
 from everlearn._core.settings import Settings
 from everlearn._nn.architectures import BackboneName
-from everlearn._nn.optimiser import KERNEL_RATE_FACTOR, Optimiser, Rule
+from everlearn._nn.optimiser import Optimiser, Rule, classifier_groups
 
 OptimiserName = Literal["muon", "adamw", "sgd"]
 
@@ -48,12 +48,9 @@ def build_optimiser(settings: OptimiserSettings, network: nn.Module, saved: Stat
     rate, decay = settings.learning_rate, settings.weight_decay
     if settings.optimiser == "sgd":
         return Optimiser([(Rule(rate, decay, sgd_momentum=settings.momentum), weights)], saved)
-    for_muon = [
-        n for n, value in weights.items() if value.ndim == 4 and settings.optimiser == "muon"
-    ]
-    kernels = {name: weights.pop(name) for name in for_muon}
-    muon = Rule(KERNEL_RATE_FACTOR * rate, decay, muon=True)
-    return Optimiser([(muon, kernels), (Rule(rate, decay), weights)], saved)
+    if settings.optimiser == "muon":
+        return Optimiser(classifier_groups(weights, rate, decay), saved)
+    return Optimiser([(Rule(rate, decay), weights)], saved)
 
 
 def fit_small(

@@ -14,7 +14,6 @@ from everlearn._core.events import Event
 from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, EncoderSettingsT, build_optimiser
 from everlearn._nn.distributions import Gaussian
-from everlearn._nn.state import module_state, restore_module
 
 
 class Variational(Encoder[EncoderSettingsT]):
@@ -104,8 +103,7 @@ class Variational(Encoder[EncoderSettingsT]):
 
     def _method_state(self) -> State:
         return {
-            "model": module_state(self._model),
-            "snapshot": self._snapshot and module_state(self._snapshot),
+            **self._model.state_with(self._snapshot),
             "optimiser": self._optimiser.state,
             "context": self._context,
             "context_step": self._context_step,
@@ -113,15 +111,7 @@ class Variational(Encoder[EncoderSettingsT]):
         }
 
     def _restore_method(self, state: State) -> None:
-        if state["snapshot"]:
-            self._restore_model(state["snapshot"])
-            self._snapshot = self._model.snapshot()
-        self._restore_model(state["model"])
+        self._snapshot = self._model.restore(state)
         self._optimiser = build_optimiser(self._settings, self._model, state["optimiser"])
         self._context, self._context_step = state["context"], state["context_step"]
         self._task_ended = state["task_ended"]
-
-    def _restore_model(self, saved: State) -> None:
-        while self._model.contexts < len(saved["power"]):
-            self._model.add_context(parent=0)
-        restore_module(self._model, saved)

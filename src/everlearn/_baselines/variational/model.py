@@ -1,7 +1,6 @@
 """An autoencoder with a standard normal prior, which knows the dimensions that it uses."""
 
-import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import EncoderSettings, build_networks
 from everlearn._nn.devices import seeded, upload
 from everlearn._nn.distributions import Gaussian
+from everlearn._nn.state import GrowingNetwork
 from everlearn._nn.subnormals import flush_tiny
 
 _POWER_RATE = 0.1
@@ -25,7 +25,7 @@ class ReplaySample(NamedTuple):
     pixels: Tensor
 
 
-class VaeNetwork(nn.Module):
+class VaeNetwork(GrowingNetwork):
     power: Tensor
     """(contexts, 2, latents): the recent mean square of the posterior means, and of their noise."""
 
@@ -41,9 +41,6 @@ class VaeNetwork(nn.Module):
 
     def add_context(self, parent: int) -> None:
         self.power = with_copy_of_row(self.power, parent)
-
-    def snapshot(self) -> Self:
-        return copy.deepcopy(self).requires_grad_(False)
 
     def active(self, least: float = _LEAST_SIGNAL_TO_NOISE) -> Tensor:
         """(contexts, latents): whether the signal is at least `least` times the noise."""
