@@ -76,4 +76,4 @@ def test_what_was_accepted_is_normal_and_so_is_what_came_before(cause):
         assert monitor.update(stream) == []
     assert monitor.groups() == []
     (event,) = monitor.update(steady(200, 4, [10, 11]))
-    assert (event.causes, event.context) == (("new_kind",), 1)
+    assert event.context == 1

@@ -13,9 +13,10 @@ import numpy as np
 
 from everlearn._core.block import State
 from everlearn._monitor.explanation import NEW_SHARES, explain
-from everlearn._monitor.reference import Arrival, Points, Reference
+from everlearn._monitor.reference import Arrival, Reference
 from everlearn._monitor.sequential import SequentialTest
 from everlearn._monitor.shares import find_cells
+from everlearn._monitor.space import Points
 
 _OVER = 200  # calm images after which a change is over
 _SECOND_SIZES = (64, 128, 256, 512, 768, 1024)

@@ -3,7 +3,8 @@
 import math
 
 from everlearn._monitor.evidence import cautious_p
-from everlearn._monitor.reference import Arrival, Reference, gaps
+from everlearn._monitor.reference import Arrival, Reference
+from everlearn._monitor.space import gaps
 
 _RARE = 0.01
 _MOST = 100  # so that one odd image never raises an alarm by itself

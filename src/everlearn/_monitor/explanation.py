@@ -7,13 +7,14 @@ from scipy.special import bdtrc, ndtri
 
 from everlearn._core.block import Indices
 from everlearn._monitor.evidence import Floats
-from everlearn._monitor.reference import Points, Reference, cosines, on_sphere
+from everlearn._monitor.reference import Reference
+from everlearn._monitor.space import Points, cosines, on_sphere
 
 NEW_KIND, NEW_LOOK, NEW_SHARES = "new_kind", "new_look", "new_shares"
 _FEWEST = 4
 _NEIGHBOURS = 8
-NEW = 0.9
-_MOVED = 0.16
+NEW = 1.0
+_MOVED = 0.14
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def newness(reference: Reference, points: Points) -> float:
     far = _strangeness(reference, np.array([arrival.cosines[-1] for arrival in arrivals]))
     if len(points) < _FEWEST:
         return float(far.mean())
-    residuals = np.stack([arrival.residual for arrival in arrivals])
-    alike = np.sort(cosines(residuals, residuals))[:, -_FEWEST:-1] / reference.residual_spread
+    residuals = np.stack([arrival.residuals[0] for arrival in arrivals])
+    alike = np.sort(cosines(residuals, residuals))[:, -_FEWEST:-1] / reference.residual_spreads[0]
     # The best three of many are alike by chance.
     chance = -ndtri(2 / max(len(points), 8)) - 0.7
     return float(far.mean() + 0.3 * (alike.mean() - chance))
@@ -61,14 +62,14 @@ def newness(reference: Reference, points: Points) -> float:
 def _moved_together(reference: Reference, points: Points) -> bool:
     """Whether images of unrelated things differ from the reference in the same way."""
     arrivals = reference.meet(points)
-    likes = on_sphere(np.stack([reference.points[each.nearest].sum(axis=0) for each in arrivals]))
-    unrelated = cosines(likes, likes) < reference.pair_mean + 0.3 * reference.pair_spread
-    if unrelated.mean() < 0.35 or len(points) < 2 * _FEWEST:
+    subjects = np.stack([arrival.subject for arrival in arrivals])
+    unrelated = reference.kinship(subjects, subjects) < 0.3
+    if unrelated.mean() < 0.35 or len(points) < _FEWEST:
         return False
-    residuals = np.stack([arrival.residual for arrival in arrivals])
-    alike = cosines(residuals, residuals) / reference.residual_spread
+    residuals = np.stack([arrival.residuals[0] for arrival in arrivals])
+    alike = cosines(residuals, residuals) / reference.residual_spreads[0]
     overall = alike[~np.eye(len(points), dtype=bool)].mean()
-    return bool(alike[unrelated].mean() > max(_MOVED, 0.35 * overall))
+    return bool(np.median(alike[unrelated]) > max(_MOVED + 0.5 / len(points), 0.35 * overall))
 
 
 def _change_point(scores: Floats, age: int) -> int:
@@ -92,8 +93,9 @@ def _by_company(reference: Reference, points: Points, age: int) -> Floats:
 
 
 def _by_residual(reference: Reference, points: Points, age: int) -> Floats:
-    residuals = np.stack([arrival.residual for arrival in reference.meet(points)])
-    alike = cosines(residuals, residuals[-age - 1 :]).astype(np.float64)
+    residuals = np.stack([arrival.residuals for arrival in reference.meet(points)], axis=1)
+    both = [cosines(each, each[-age - 1 :]) for each in residuals]
+    alike = np.tensordot(1 / reference.residual_spreads, both, 1)
     np.fill_diagonal(alike[-age - 1 :], 0)
     return np.asarray(alike.mean(axis=1))
 

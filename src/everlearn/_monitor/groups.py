@@ -12,12 +12,14 @@ from scipy.special import bdtrc
 from everlearn._core.block import Images, Indices
 from everlearn._data.labels import Label
 from everlearn._monitor.explanation import NEW, newness
-from everlearn._monitor.reference import Points, Reference, cosines
+from everlearn._monitor.reference import Reference
+from everlearn._monitor.space import Points, cosines
 
 _FEWEST = 5
 _NEIGHBOURS = 10
 _DENSER = 3  # than the reference, for a place to count as new
-_TIGHTNESS = 0.6
+_TIGHTNESS = 0.7
+_LUCK = 4  # divided by the number of points; newness weeds out the few that chance lets through
 _REMOTE = 1.5
 _LINKED = 0.2
 
@@ -85,7 +87,7 @@ def _clusters(reference: Reference, points: Points) -> list[Indices]:
         if len(rows) >= _FEWEST
         and (
             remote[rows].mean() > 0.5
-            or _luck(similar, neighbours, rows, len(points), chance) < 1 / len(pooled)
+            or _luck(similar, neighbours, rows, len(points), chance) < _LUCK / len(pooled)
         )
         and newness(reference, points[rows]) > NEW
     ]

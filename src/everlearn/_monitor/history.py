@@ -11,7 +11,8 @@ from everlearn._monitor.alarms import Finding
 from everlearn._monitor.explanation import NEW_KIND, NEW_LOOK, NEW_SHARES
 from everlearn._monitor.normal import Normal
 from everlearn._monitor.pool import Arrivals
-from everlearn._monitor.reference import Reference, cosines
+from everlearn._monitor.reference import Reference
+from everlearn._monitor.space import cosines
 
 _MOST_BINS = 1000
 _MOST_ALARMS = 50

@@ -71,6 +71,16 @@ def front_end_of(monitor: Monitor) -> FrontEnd:
     return monitor._fitted().front_end
 
 
+def alarms_of(monitor: Monitor) -> list[State]:
+    """As in `describe`, without the work of finding groups."""
+    return monitor._fitted().history.alarms
+
+
+def warming_up(monitor: Monitor) -> int:
+    """How many more images it needs before it has a reference."""
+    return monitor._fitted().warming_up
+
+
 def notes_of(monitor: Monitor) -> State:
     """A tree that is saved and loaded with the monitor. Change it in place."""
     return monitor._notes

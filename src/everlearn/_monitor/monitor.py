@@ -16,7 +16,7 @@ from everlearn._data.labels import LabelsLike
 from everlearn._frontend.choice import FrontEndSettings
 from everlearn._monitor.groups import Group
 from everlearn._monitor.normal import check_size, read_sample
-from everlearn._monitor.watch import WARM_UP, Watch
+from everlearn._monitor.watch import Watch
 from everlearn._nn.devices import resolve_device
 from everlearn._storage import model_file
 
@@ -149,7 +149,7 @@ class Monitor:
                 "settings": self.settings,
                 "n_seen": watch.n_seen,
                 "reference_size": len(watch.normal.block) if watch.normal else 0,
-                "warming_up": 0 if watch.normal else WARM_UP - len(watch.arrivals),
+                "warming_up": watch.warming_up,
                 "changed": watch.changed,
                 "has_pictures": watch.front_end.spec is not None,
                 "events": [asdict(event) for event in self._events],

@@ -16,7 +16,8 @@ from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike, as_labels
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
-from everlearn._monitor.reference import MAX_ROWS, MIN_ROWS, Points, Reference, Space
+from everlearn._monitor.reference import MAX_ROWS, MIN_ROWS, Reference
+from everlearn._monitor.space import Points, Space
 
 _SMALLEST_ERA = 16
 

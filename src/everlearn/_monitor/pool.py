@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import Block, Indices, State, join
-from everlearn._monitor.reference import Points
+from everlearn._monitor.space import Points
 
 
 @dataclass(frozen=True)

@@ -3,65 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.block import Features, Indices, State
+from everlearn._core.block import Indices
+from everlearn._monitor.space import Points, cosines, gaps, on_sphere
+from everlearn._monitor.subjects import diffused
 
 MIN_ROWS = 50
 MAX_ROWS = 2048
 CLIP = 32
 """This many frames of a clip are one observation."""
 
-# Points are whole numbers of this length, so that every partial sum of a product of two is exact
-# in float32. No result then depends on how a stream was cut into calls.
-_LENGTH = 4000
 _NEIGHBOURS = 3
+_MOST_LINKS = 8
+_CLEAR_SUBJECTS = 0.42  # the spread of cosines among six distinct subjects
 _COPY = 0.2  # of the usual distance to the nearest image
 _TWIN = 0.9995  # the cosine of a point to itself, less the rounding
-
-Points = NDArray[np.float32]
-
-
-def on_sphere(rows: NDArray[Any]) -> Points:
-    rows = rows.astype(np.float64)
-    lengths = np.sqrt(np.square(rows).sum(axis=-1, keepdims=True))
-    return np.asarray(np.rint(rows * (_LENGTH / np.maximum(lengths, 1e-30))), np.float32)
-
-
-def cosines(points: Points, others: Points) -> NDArray[np.float32]:
-    return (points @ others.T) / np.float32(_LENGTH**2)
-
-
-def gaps(points: Points, others: Points) -> NDArray[np.float32]:
-    """Distances between the features behind pairs of points. Unlike angles, they have no bound."""
-    first, second = (each / np.maximum(each[..., -1:], 1) for each in (points, others))
-    return np.asarray(np.sqrt(np.square(first - second).sum(axis=-1)))
-
-
-@dataclass(frozen=True)
-class Space:
-    """Turns features into points on a sphere about the reference's mean."""
-
-    centre: Features
-    height: float
-    """One more coordinate, without which the distance from the centre would be lost."""
-
-    @classmethod
-    def around(cls, features: Features) -> Self:
-        centre = features.mean(axis=0, dtype=np.float64)
-        radius = float(np.median(np.linalg.norm(features - centre, axis=1)))
-        least = 1e-3 * float(np.linalg.norm(centre)) or 1.0
-        return cls(centre.astype(np.float32), radius / 2 or least)
-
-    def __call__(self, features: Features) -> Points:
-        heights = np.full((len(features), 1), self.height)
-        return on_sphere(np.hstack([features.astype(np.float64) - self.centre, heights]))
-
-    def state(self) -> State:
-        return {"centre": self.centre, "height": self.height}
 
 
 @dataclass(frozen=True)
@@ -72,10 +32,11 @@ class Arrival:
     cosines: NDArray[np.float32]
     """To every reference point, in rising order."""
     nearest: Indices
-    residual: Points
-    """The direction in which it differs from the reference points that are most like it."""
+    subject: Points
+    residuals: Points
+    """The directions in which it differs from its nearest reference points, and from the mean."""
     residual_cosines: NDArray[np.float32]
-    """To the residual of every reference point."""
+    """Of each residual to that of every reference point."""
     copy_cosine: float
     """Above it, another point is a copy of this one."""
 
@@ -95,7 +56,7 @@ class Reference:
     def __init__(self, points: Points, eras: Sequence[int] = (0,)) -> None:
         self.points, self.eras = points, list(eras)
         similar = cosines(points, points)
-        self.pair_mean, self.pair_spread = _pair_moments(similar)
+        self.pair_mean = _pair_moments(points)[0]
         clips, self._copy_cosine = _find_clips(similar)
         self._usual_height = max(float(np.median(points[:, -1])), 1)
         self.clip_weights = np.maximum(1 / np.bincount(clips)[clips], 1 / CLIP)
@@ -107,16 +68,23 @@ class Reference:
         # Each point is judged as a fresh one would be: without its twins, and without its clip.
         similar[twins | (clips[:, None] == clips) & _within(len(points), 2 * CLIP)] = -1
         np.fill_diagonal(similar, -2)
-        self.nearest = _nearest(similar)
+        neighbours = _nearest(similar, min(_NEIGHBOURS + len(points) // 50, _MOST_LINKS))
+        self.nearest = neighbours[:, :_NEIGHBOURS]
+        self._diffused = diffused(neighbours)
+        self._diffused -= self._diffused[self.nearest].mean(axis=(0, 1))
+        self.subjects = self._subjects(self.nearest)
         parts = (np.split(each, self.eras[1:]) for each in (similar.max(axis=1), weights))
         self._closeness = [_distribution(*era) for era in zip(*parts, strict=True)]
         self._era_sizes = np.diff([*self.eras, len(points)])
         self.widest_gap = float(gaps(points, points[self.nearest[:, 0]]).max())
-        offsets = self._offsets(points, self.nearest)
-        self._usual_offset = offsets.mean(axis=0, dtype=np.float64)
-        self.residuals = on_sphere(offsets - self._usual_offset)
-        some = self.residuals[:: 1 + len(points) // 256]
-        self.residual_spread = _pair_moments(cosines(some, some))[1]
+        self._usual_offsets = self._offsets(points, self.nearest).mean(
+            axis=1, keepdims=True, dtype=np.float64
+        )
+        self._residuals = self._residuals_of(points, self.nearest)
+        self.residual_spreads = np.array([_pair_moments(each)[1] for each in self._residuals])
+        self._subject_mean, spread = _pair_moments(self.subjects)
+        # With weak features the walks all run together, and a class shows only faintly in them.
+        self._kinship_scale = np.float32(np.clip((spread / _CLEAR_SUBJECTS) ** 3, 1, 3) / spread)
 
     def __len__(self) -> int:
         return len(self.points)
@@ -124,12 +92,14 @@ class Reference:
     def meet(self, points: Points) -> list[Arrival]:
         similar = cosines(points, self.points)
         nearest = _nearest(similar)
-        residuals = on_sphere(self._offsets(points, nearest) - self._usual_offset)
+        residuals = self._residuals_of(points, nearest)
+        to_residuals = np.stack([*map(cosines, residuals, self._residuals)], axis=1)
         # Far from the centre, the same difference makes a smaller angle.
         shrinking = np.minimum(points[:, -1] / self._usual_height, 1) ** 2
-        copies = np.minimum(1 - (1 - self._copy_cosine) * shrinking, _TWIN)
-        parts = points, np.sort(similar), nearest, residuals, cosines(residuals, self.residuals)
-        return [Arrival(*each) for each in zip(*parts, copies.tolist(), strict=True)]
+        copies = np.minimum(1 - (1 - self._copy_cosine) * shrinking, _TWIN).tolist()
+        places = points, np.sort(similar), nearest, self._subjects(nearest)
+        parts = *places, residuals.swapaxes(0, 1), to_residuals, copies
+        return [Arrival(*each) for each in zip(*parts, strict=True)]
 
     def share_stranger(self, closeness: Any) -> Any:
         """The share of the reference that lies at least as far from its nearest neighbour."""
@@ -143,9 +113,18 @@ class Reference:
         counts = np.add.reduceat(chosen, self.eras, axis=1, dtype=np.int32)
         return np.asarray((counts / self._era_sizes).max(axis=1))
 
+    def kinship(self, subject: Points, others: Points) -> NDArray[np.float32]:
+        """About 0 for images of unrelated things, and 2 for those of one class."""
+        return (cosines(subject, others) - self._subject_mean) * self._kinship_scale
+
+    def _subjects(self, nearest: Indices) -> Points:
+        return on_sphere(self._diffused[nearest].sum(axis=1))
+
+    def _residuals_of(self, points: Points, nearest: Indices) -> Points:
+        return on_sphere(self._offsets(points, nearest) - self._usual_offsets)
+
     def _offsets(self, points: Points, nearest: Indices) -> Points:
-        offsets: Points = _NEIGHBOURS * points - self.points[nearest].sum(axis=1)
-        return offsets
+        return np.stack([_NEIGHBOURS * points - self.points[nearest].sum(axis=1), points])
 
 
 def _distribution(values: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -153,17 +132,19 @@ def _distribution(values: NDArray[Any], weights: NDArray[Any]) -> tuple[NDArray[
     return values[order], np.concatenate([[0], weights[order].cumsum() / weights.sum()])
 
 
-def _nearest(similar: NDArray[np.float32]) -> Indices:
+def _nearest(similar: NDArray[np.float32], count: int = _NEIGHBOURS) -> Indices:
     """The columns of each row's largest values, largest first."""
     left, rows, found = similar.copy(), np.arange(len(similar)), []
-    for _ in range(_NEIGHBOURS):
+    for _ in range(count):
         found.append(left.argmax(axis=1))
         left[rows, found[-1]] = -3
     return np.stack(found, axis=1)
 
 
-def _pair_moments(similar: NDArray[np.float32]) -> tuple[float, float]:
-    pairs = similar[~np.eye(len(similar), dtype=bool)]
+def _pair_moments(points: Points) -> tuple[float, float]:
+    """The mean and the spread of the cosine between two of them."""
+    some = points[:: 1 + len(points) // 400]
+    pairs = cosines(some, some)[~np.eye(len(some), dtype=bool)]
     return float(pairs.mean(dtype=np.float64)), max(float(pairs.std(dtype=np.float64)), 1e-3)
 
 

@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import Indices, State
-from everlearn._monitor import company, look, shares
+from everlearn._monitor import company, look, shares, subjects
 from everlearn._monitor.distance import distance_bet
 from everlearn._monitor.evidence import Evidence, Floats
-from everlearn._monitor.reference import CLIP, Arrival, Points, Reference, cosines
+from everlearn._monitor.reference import CLIP, Arrival, Reference
+from everlearn._monitor.space import Points, cosines
 from everlearn._monitor.thinning import Bursts, Clips
 
 WINDOW = int(company.WINDOWS[-1])
@@ -35,11 +36,12 @@ class SequentialTest:
         self.evidence = {name: Evidence(stakes) for name, stakes in _STAKES.items()}
         self.count = 0
         self._clips = Clips(reference.points.shape[1])
-        self._bursts = Bursts(reference)
+        self._bursts = Bursts()
         self._look = look.Look(reference, WINDOW)
         self._shares = shares.Shares(reference, cells, known=shares_known)
         self._cell_shares = np.bincount(cells)[cells] / len(cells)
         self._points = np.zeros((WINDOW, reference.points.shape[1]), np.float32)
+        self._subjects = np.zeros((WINDOW, subjects.WIDTH), np.float32)
         self._positions = np.zeros(WINDOW, np.int64)
         self._cells = np.zeros(WINDOW, np.int64)
 
@@ -71,7 +73,8 @@ class SequentialTest:
             return False
         self._bet(arrival, to_recent, slots, images)
         slot = self.count % WINDOW
-        self._points[slot], self._positions[slot], self._cells[slot] = arrival.point, position, cell
+        self._points[slot], self._subjects[slot] = arrival.point, arrival.subject
+        self._positions[slot], self._cells[slot] = position, cell
         self.count += 1
         return True
 
@@ -82,11 +85,12 @@ class SequentialTest:
     def _bet(
         self, arrival: Arrival, to_recent: NDArray[np.float32], slots: Indices, images: int
     ) -> None:
-        self._bursts.add(to_recent)
+        kinship = self.reference.kinship(arrival.subject, self._subjects)[slots]
+        self._bursts.add(kinship)
         weight, crowding = self._bursts.weight, self._crowding(arrival, slots)
         bets = company.bets(self.reference, arrival, to_recent, crowding)
         self.evidence["company"].add(bets**weight)
-        self.evidence["look"].add(self._look.bets(arrival, to_recent) ** weight)
+        self.evidence["look"].add(self._look.bets(arrival, kinship) ** weight)
         far = distance_bet(self.reference, arrival)
         self.evidence["distance"].add(far ** max(weight, images / CLIP), images)
 
@@ -121,6 +125,7 @@ class SequentialTest:
             "shares_known": self.shares_known,
             "count": self.count,
             "points": self._points.astype(np.int16),
+            "subjects": self._subjects,
             "positions": self._positions,
             "recent_cells": self._cells,
             **{name: part.state() for name, part in self._parts().items()},
@@ -132,7 +137,7 @@ class SequentialTest:
         test = cls(reference, state["cells"], shares_known=state["shares_known"])
         test.count = state["count"]
         test._points[:], test._positions[:] = state["points"], state["positions"]
-        test._cells[:] = state["recent_cells"]
+        test._subjects[:], test._cells[:] = state["subjects"], state["recent_cells"]
         for name, part in test._parts().items():
             part.restore(state[name])
         return test

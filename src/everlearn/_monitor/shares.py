@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from everlearn._core.block import Indices, State
-from everlearn._core.seeds import generator
+from everlearn._core.seeds import derive_seed
 from everlearn._monitor.evidence import Floats
 from everlearn._monitor.reference import Reference
 
@@ -21,9 +21,9 @@ _ENOUGH = 300  # observations that settle the usual shares, when they come from 
 def find_cells(reference: Reference, seed: int) -> Indices:
     """Clusters that are large enough for their shares to be known."""
     count = int(np.clip(reference.count // 50, 1, 12))
-    width = reference.points.shape[1]
-    sketch = reference.points @ generator(seed, "cells").choice([-1.0, 1.0], (width, 64))
-    clusters = KMeans(count, n_init=1, max_iter=10, random_state=0).fit_predict(sketch)
+    count = min(count, len(np.unique(reference.subjects, axis=0)))
+    means = KMeans(count, n_init=1, max_iter=10, random_state=derive_seed(seed, "cells") % 2**32)
+    clusters = means.fit_predict(reference.subjects.astype(np.float64))
     eras = np.searchsorted(reference.eras, np.arange(len(reference)), "right")
     return np.unique(eras * count + clusters, return_inverse=True)[1].astype(np.int64)
 

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import State
-from everlearn._monitor.reference import CLIP, Arrival, Reference, cosines
+from everlearn._monitor.reference import CLIP, Arrival
+from everlearn._monitor.space import cosines
 
 _FAR = slice(56, 88)  # lags beyond the longest burst
 _HABIT_SPAN = 400
 _RUN_SPAN = 4
-# Likeness, in standard deviations of that between any two reference points.
+# Levels of kinship between successive observations.
 _SHUFFLED, _BURSTY, _IN_A_RUN = 0.12, 0.32, 0.7
 
 
@@ -38,10 +39,9 @@ class Clips:
 
 
 class Bursts:
-    """Measures how much more alike successive observations are than chance would have them."""
+    """Measures how much more often than by chance successive observations have one subject."""
 
-    def __init__(self, reference: Reference) -> None:
-        self._reference = reference
+    def __init__(self) -> None:
         self._run = 0.0
         self._habit = 0.0
 
@@ -55,15 +55,14 @@ class Bursts:
         """The part of a fresh observation that the latest one is worth."""
         return 1 / (1 + 4 * self.habit + 3 * max(self._run - _IN_A_RUN, 0))
 
-    def add(self, to_recent: NDArray[np.float32]) -> None:
-        """`to_recent` holds an observation's cosines to those before it, the latest first."""
-        if not len(to_recent):
+    def add(self, kinship: NDArray[np.float32]) -> None:
+        """`kinship` is an observation's to those before it, the latest first."""
+        if not len(kinship):
             return
-        usual, spread = self._reference.pair_mean, self._reference.pair_spread
-        near = float(to_recent[:3].mean())
-        far = float(to_recent[_FAR].mean()) if len(to_recent) > _FAR.start else usual
-        self._run += (min((near - usual) / spread, 3) - self._run) / _RUN_SPAN
-        self._habit += ((near - far) / spread - self._habit) / _HABIT_SPAN
+        near = float(kinship[:3].mean())
+        far = float(kinship[_FAR].mean()) if len(kinship) > _FAR.start else 0
+        self._run += (min(near, 3) - self._run) / _RUN_SPAN
+        self._habit += (near - far - self._habit) / _HABIT_SPAN
 
     def state(self) -> State:
         return {"run": self._run, "habit": self._habit}

@@ -15,9 +15,10 @@ from everlearn._monitor.groups import Group, find_groups
 from everlearn._monitor.history import History
 from everlearn._monitor.normal import Normal, cells_by_label
 from everlearn._monitor.pool import Arrivals, Pool
-from everlearn._monitor.reference import Points, Reference, Space, cosines
+from everlearn._monitor.reference import Reference
 from everlearn._monitor.sequential import WINDOW, SequentialTest
 from everlearn._monitor.shares import find_cells
+from everlearn._monitor.space import Points, Space, cosines
 
 WARM_UP = 300
 POOL = 4096
@@ -42,6 +43,10 @@ class Watch:
     def changed(self) -> bool:
         """Whether the change behind the last alarm still lasts."""
         return self._alarms is not None and self._alarms.changed
+
+    @property
+    def warming_up(self) -> int:
+        return 0 if self.normal else WARM_UP - len(self._pool)
 
     @property
     def arrivals(self) -> Arrivals:
