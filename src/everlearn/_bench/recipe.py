@@ -28,11 +28,11 @@ _LONGEST_PHASE = 10**9
 Seeds = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)]
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Phase(_Part):
+class Phase(Part):
     data: str = Field(min_length=1)
     where: dict[str, list[int]] = {}
     images: int | None = Field(default=None, ge=1, le=_LONGEST_PHASE)
@@ -47,7 +47,7 @@ class Phase(_Part):
         return shift
 
 
-class ClassSplit(_Part):
+class ClassSplit(Part):
     """Phases of new classes, in an order that each run's seed draws."""
 
     data: str = Field(min_length=1)
@@ -56,10 +56,11 @@ class ClassSplit(_Part):
     count: int | None = Field(default=None, ge=1)
 
 
+_Form = TypeVar("_Form", bound=Part)
 _Sourced = TypeVar("_Sourced", Phase, ClassSplit)
 
 
-class Stream(_Part):
+class Stream(Part):
     image_size: int = Field(default=32, ge=8, le=256)
     phases: list[Phase] = []
     classes: ClassSplit | None = None
@@ -81,7 +82,7 @@ class Stream(_Part):
         return self.classes.steps + bool(self.classes.first) if self.classes else len(self.phases)
 
 
-class Entry(_Part):
+class Entry(Part):
     """One row of the tables."""
 
     name: str = Field(min_length=1)
@@ -101,14 +102,14 @@ class Entry(_Part):
         return {"name": given.get("method", "?"), **given} if isinstance(given, dict) else given
 
 
-class TableSpec(_Part):
+class TableSpec(Part):
     title: str
     measures: list[str] = Field(min_length=1)
     source: str = "published"
     published: dict[str, dict[str, float]] = {}
 
 
-class Recipe(_Part):
+class Recipe(Part):
     title: str
     seeds: Seeds = [0]
     stream: Stream
@@ -128,8 +129,19 @@ def shipped_recipes() -> dict[str, Recipe]:
     return {path.stem: read_recipe(str(path)) for path in sorted(_SHIPPED.glob("*.toml"))}
 
 
+def shipped_files() -> dict[str, Path]:
+    """By name, those for the monitor too."""
+    return dict(sorted((path.stem, path) for path in _SHIPPED.rglob("*.toml")))
+
+
 def read_recipe(name_or_path: str) -> Recipe:
-    shipped = {path.stem: path for path in _SHIPPED.glob("*.toml")}
+    path, document = read_document(name_or_path)
+    recipe = checked(document, str(path))
+    return recipe if name_or_path in shipped_files() else _anchored(recipe, path.parent)
+
+
+def read_document(name_or_path: str) -> tuple[Path, dict[str, Any]]:
+    shipped = shipped_files()
     path = shipped.get(name_or_path, Path(name_or_path))
     try:
         with path.open("rb") as file:
@@ -145,13 +157,16 @@ def read_recipe(name_or_path: str) -> Recipe:
         document = tomllib.loads(content.decode(guess_encoding(content)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a TOML file: {reason(error)}") from None
-    recipe = checked({"title": path.stem, **document}, str(path))
-    return recipe if name_or_path in shipped else _anchored(recipe, path.parent)
+    return path, {"title": path.stem, **document}
 
 
 def checked(document: Mapping[str, Any], origin: str) -> Recipe:
+    return checked_as(Recipe, document, origin)
+
+
+def checked_as(form: type[_Form], document: Mapping[str, Any], origin: str) -> _Form:
     try:
-        return Recipe.model_validate(document)
+        return form.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{origin}: {'; '.join(map(_explain, error.errors()[:3]))}") from None
 

@@ -12,8 +12,9 @@ import joblib
 
 from everlearn._bench import plan, runners
 from everlearn._bench.folder import opened
+from everlearn._bench.monitoring.recipe import MonitorRecipe
 from everlearn._bench.phases import forget_streams, load_stream
-from everlearn._bench.recipe import read_recipe
+from everlearn._bench.recipe import checked_as, read_document, read_recipe
 from everlearn._bench.results import Failure
 from everlearn._bench.tables import markdown
 from everlearn._bench.trial import TrialResult, attempt
@@ -73,6 +74,10 @@ def _attempt_as_worker(trial: plan.Trial, data_dir: Path | None, threads: int) -
 
 
 def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines) -> None:
+    path, document = read_document(source)
+    if "scenarios" in document:
+        _run_monitor_bench(checked_as(MonitorRecipe, document, str(path)), out, choices, machines)
+        return
     settings = {name: _typed(text) for name, text in gather_settings(choices.assignments).items()}
     seeds = None if choices.seeds is None else _seeds(choices.seeds)
     changes = {"fraction": choices.fraction, "validation": choices.validation or None}
@@ -108,6 +113,19 @@ def run_bench(source: str, out: Path, choices: BenchOptions, machines: Machines)
     if failures:
         terminal.note(f"{counted(failures, 'run')} failed. The same command tries again.")
         raise SystemExit(1)
+
+
+def _run_monitor_bench(
+    recipe: MonitorRecipe, out: Path, choices: BenchOptions, machines: Machines
+) -> None:
+    from everlearn._bench.monitoring.run import run
+
+    if any(vars(choices).values()) or machines != Machines(machines.data_dir, 1, None, None):
+        raise InputError("a recipe for the monitor takes only --out and --data-dir")
+    with terminal.progress("Streams", sum(each.streams for each in recipe.scenarios)) as tick:
+        text = run(recipe, out, machines.data_dir, tick)
+    for line in text.splitlines():
+        terminal.result(line)
 
 
 def _seeds(text: str) -> list[int]:

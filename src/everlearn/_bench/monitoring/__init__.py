@@ -1,0 +1,1 @@
+"""Benches of `Monitor`: its false alarms, its delays and its groups."""
