@@ -85,6 +85,14 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
         ) from error
 
 
+def load_learner(path: PathLike, *, device: str | None = None) -> Any:
+    """`load`, for a caller that cannot use a monitor."""
+    model = load(path, device=device)
+    if not hasattr(model, "partial_fit"):
+        raise ModelFileError(f"{path} is a monitor, not a model; give it to watch as --state")
+    return model
+
+
 def learner_class(method: str) -> "type[Learner[Any]]":
     name = str(method).lower().replace("_", "-")
     if name not in _METHODS:

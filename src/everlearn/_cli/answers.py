@@ -15,7 +15,7 @@ from everlearn._core.files import atomic_write
 from everlearn._core.wording import counted
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.encoder import Encoder
-from everlearn._registry import load
+from everlearn._registry import load_learner
 
 
 def run_predict(
@@ -70,7 +70,7 @@ def run_encode(source: Source, path: Path, out: Path, device: str | None) -> Non
 
 
 def load_fitted(path: Path, device: str | None) -> Any:
-    model = load(path, device=device)
+    model = load_learner(path, device=device)
     if not model.n_seen_:
         raise NotFittedError(f"{path} has seen no image; run everlearn learn first")
     return model

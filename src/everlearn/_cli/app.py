@@ -154,6 +154,60 @@ def predict(
 
 
 @app.command()
+def watch(
+    data: Data,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Normal is what this model has learned.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Normal images, in place of a model.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(help="For --reference: patches (the default), or a pretrained model."),
+    ] = None,
+    false_alarm_every: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=100, help="Images between false alarms; 10,000 by default."),
+    ] = None,
+    every: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Take one frame of video this often.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep watching files as they arrive in a folder.")
+    ] = False,
+    state: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Go on from this file, and keep it current.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="A page to write.")] = None,
+    groups: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Copy each new kind of image into a folder.")
+    ] = None,
+    fail_on_drift: Annotated[
+        bool, typer.Option("--fail-on-drift", help="Exit with status 3 after an alarm.")
+    ] = False,
+    shuffle: Annotated[
+        bool | None,
+        typer.Option(help="By default class folders are shuffled, and other DATA keeps its order."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print alarms as JSON lines.")] = False,
+    split: Split = "test",
+    data_dir: DataDir = None,
+    device: Device = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Check unlabelled images, or a video, for change. The model is not changed."""
+    from everlearn._cli.inputs import Source
+    from everlearn._cli.watch import Outputs, run_watch
+    from everlearn._cli.watch_state import Origin
+
+    normal = None if reference is None else Source(reference, "train", data_dir, skip_bad)
+    origin = Origin(model, normal, backbone, false_alarm_every, every, device)
+    outputs = Outputs(state, report, groups, as_json, fail_on_drift)
+    run_watch(Source(data, split, data_dir, skip_bad), origin, outputs, follow, shuffle)
+
+
+@app.command()
 def encode(
     data: Data,
     model: Model,
@@ -325,9 +379,9 @@ def export(
 
 def _list_recipes(asked: bool) -> None:
     if asked:
-        from everlearn._bench.recipe import shipped_recipes
+        from everlearn._bench.recipe import read_document, shipped_files
 
-        terminal.table([(name, recipe.title) for name, recipe in shipped_recipes().items()])
+        terminal.table([(name, read_document(name)[1]["title"]) for name in shipped_files()])
         raise typer.Exit
 
 

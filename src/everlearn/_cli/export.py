@@ -5,11 +5,11 @@ from pathlib import Path
 from everlearn._cli import terminal
 from everlearn._core.errors import InputError
 from everlearn._export.export import export
-from everlearn._registry import load
+from everlearn._registry import load_learner
 
 
 def run_export(path: Path, out: Path) -> None:
-    model = load(path, device="cpu")
+    model = load_learner(path, device="cpu")
     if out.exists() and out.samefile(path):
         raise InputError(f"--out would overwrite the model {path}")
     try:

@@ -6,21 +6,25 @@ from everlearn._cli import terminal
 from everlearn._cli.answers import check_output, load_fitted
 from everlearn._cli.inputs import Source, front_end_for
 from everlearn._core.errors import InputError
+from everlearn._monitor.monitor import Monitor
 from everlearn._registry import load
 from everlearn._report.bench import bench_chapter
 from everlearn._report.model import model_chapter
+from everlearn._report.monitor import monitor_chapter
 from everlearn._report.page import write_page
 
 
 def run_report(source: Path, out: Path, test: Source | None) -> None:
-    # A browser needs the ending, and it keeps a slip from overwriting a model or its data.
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out must end in .html, unlike {out}")
+    check_page_name(out, "--out")
     check_output(out, source)
     if not source.is_dir():
         model = load(source) if test is None else load_fitted(source, None)
         images = test.read_all(test.open_for(model), front_end_for(model)) if test else None
-        chapter = model_chapter(source.name, model, images)
+        chapter = (
+            monitor_chapter(source.name, model.describe())
+            if isinstance(model, Monitor)
+            else model_chapter(source.name, model, images)
+        )
     elif test is None:
         chapter = bench_chapter(source)
     else:
@@ -28,3 +32,9 @@ def run_report(source: Path, out: Path, test: Source | None) -> None:
     write_page(out, [chapter])
     terminal.result(chapter.headline)
     terminal.result(f"Wrote {out}. Open it in a browser.")
+
+
+def check_page_name(page: Path, option: str) -> None:
+    # A browser needs the ending, and it keeps a slip from overwriting a model or its data.
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{option} must end in .html, unlike {page}")

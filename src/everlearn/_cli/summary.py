@@ -59,5 +59,7 @@ def print_saved(deed: str, model: Any, path: Path, as_json: bool = False) -> Non
 
 
 def describe(event: Mapping[str, Any]) -> str:
+    if event["kind"] == "drift":
+        return f"near image {event['start']:,}: {event['causes'][0].replace('_', ' ')}"
     outcome = _OUTCOMES.get(event["kind"], "context {}").format(event["context"])
     return f"near image {event['start']:,}: {outcome} (seen in {', '.join(event['causes'])})"

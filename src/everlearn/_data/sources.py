@@ -13,7 +13,7 @@ from everlearn._data.layout import read_layout
 from everlearn._data.manifest import read_manifest
 from everlearn._data.named import NAMES, PUBLISHED, canonical_name, read_named
 from everlearn._data.npz import read_npz
-from everlearn._data.video import VIDEO_SUFFIXES, read_video
+from everlearn._data.video import is_video, read_video
 
 
 def open_source(
@@ -59,7 +59,7 @@ def _read_path(path: Path, split: str, labelled: bool, missing_ok: bool) -> Data
         return read_npz(path)
     if suffix in (".csv", ".tsv", ".txt"):
         return read_manifest(path, labelled=labelled, missing_ok=missing_ok)
-    if suffix in VIDEO_SUFFIXES:
+    if is_video(path):
         return read_video(path)
     if suffix in IMAGE_SUFFIXES:
         return Dataset(images=[path])

@@ -17,9 +17,13 @@ from everlearn._core.extras import require
 from everlearn._data.dataset import Dataset
 from everlearn._data.pictures import Packed
 
-VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
+_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm")
 _KEPT_FRAMES = 16  # threads ask for frames a little out of order
 _NEAR = 250  # frames that are quicker to decode than to seek past
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES and path.is_file()
 
 
 def read_video(path: Path, every: float | None = None) -> Dataset:

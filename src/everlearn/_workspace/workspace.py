@@ -13,7 +13,7 @@ from everlearn._core.block import State
 from everlearn._core.errors import FileError, InputError, reason
 from everlearn._core.files import atomic_write, remove_leftovers
 from everlearn._learner.internals import notes_of
-from everlearn._registry import load
+from everlearn._registry import load_learner
 from everlearn._workspace.lock import exclusive
 
 _SECONDS_BETWEEN_SAVES = 5.0
@@ -85,7 +85,7 @@ class Workspace:
         with self._writing:
             if not self.undo_copy.exists():
                 raise InputError(f"{self.path} has nothing to undo")
-            earlier = load(self.undo_copy, device=self._device)
+            earlier = load_learner(self.undo_copy, device=self._device)
             self._copy(self.undo_copy, self._file)
             self.model, self._change_is_new = earlier, True
             self.drop_undo()
@@ -97,7 +97,7 @@ class Workspace:
             self.undo_copy.unlink()
 
     def _saved(self) -> Any:
-        return load(self.path, device=self._device) if self.path.exists() else None
+        return load_learner(self.path, device=self._device) if self.path.exists() else None
 
     def _keep_for_undo(self) -> None:
         if self._change_is_new and self._file.exists():

@@ -1,0 +1,172 @@
+"""The monitor behind `everlearn watch`: where it comes from, and its state across restarts."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlearn._cli import terminal
+from everlearn._cli.answers import load_fitted
+from everlearn._cli.inputs import Source, decode_quietly, front_end_for
+from everlearn._core.errors import ImageFileError, InputError
+from everlearn._data.dataset import Dataset
+from everlearn._data.decode import ImageSpec
+from everlearn._data.video import is_video, read_video
+from everlearn._frontend.base import PixelFrontEnd
+from everlearn._monitor.internals import front_end_of, notes_of, renew
+from everlearn._monitor.monitor import Monitor
+from everlearn._registry import load
+from everlearn._storage import model_file
+from everlearn._varigrow.model import VariGrow
+
+_REMEMBERED = 1_000_000  # images that are not watched twice
+_SECONDS_BETWEEN_SAVES = 5.0
+_WORK_PER_SAVE = 20
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the command says is normal. All of it is optional once there is a state."""
+
+    model: Path | None
+    reference: Source | None
+    backbone: str | None
+    false_alarm_every: int | None
+    every: float | None
+    device: str | None
+
+    def __post_init__(self) -> None:
+        if self.model and self.reference:
+            raise InputError("give --model or --reference, not both")
+        if self.model and self.backbone:
+            raise InputError("--backbone goes with --reference; a model has its own")
+
+    def new_monitor(self, rate: int | None = None) -> Monitor:
+        rate = rate or self.false_alarm_every or 10_000
+        if self.model:
+            model = load_fitted(self.model, self.device)
+            if not isinstance(model, VariGrow):
+                raise InputError(
+                    f"{self.model} is a {model.method} model, but --model takes a varigrow one; "
+                    "give its training images as --reference instead"
+                )
+            front_end_for(model)  # refuses one that reads no images
+            return model.monitor(false_alarm_every=rate)
+        if self.reference is None:
+            raise InputError("say what is normal, with --model FILE or --reference DATA")
+        if self.backbone == "vectors":
+            raise InputError("--backbone vectors reads no images; use a Monitor from Python")
+        backbone, device = self.backbone or "patches", self.device or "auto"
+        monitor = Monitor(backbone, false_alarm_every=rate, device=device)
+        normal = open_frames(self.reference, self.every)
+        return monitor.fit(_readable(normal) if self.reference.skip_bad else normal)
+
+    def name(self) -> dict[str, str]:
+        if self.model:
+            return {"model": model_file.read_header(self.model)["checksum"]}
+        return {"reference": os.path.realpath(self.reference.data)} if self.reference else {}
+
+
+def open_frames(source: Source, every: float | None) -> Dataset:
+    if every is not None and is_video(Path(source.data)):
+        return read_video(Path(source.data), every)
+    return source.open(labelled=False)
+
+
+def _readable(dataset: Dataset) -> Dataset:
+    if not isinstance(dataset.images, list):
+        return dataset
+    outcomes = decode_quietly(dataset.images, PixelFrontEnd(ImageSpec(8, 3)))
+    for fault in (each for each in outcomes if isinstance(each, ImageFileError)):
+        terminal.note(f"skipped: {fault}")
+    return dataset.select(np.array([not isinstance(each, ImageFileError) for each in outcomes]))
+
+
+class WatchState:
+    """A monitor, saved as one with the record of the images that it has watched."""
+
+    def __init__(self, path: Path | None, origin: Origin) -> None:
+        self._path = path
+        self.monitor = _resumed(path, origin) if path and path.exists() else origin.new_monitor()
+        self.notes = notes_of(self.monitor)
+        self.notes.update(origin.name())
+        self.notes.setdefault("watched", np.zeros(0, np.int64))
+        self._next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def is_new(self, stamps: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return ~np.isin(stamps, self.notes["watched"])
+
+    def note_watched(self, stamps: NDArray[np.int64]) -> None:
+        self.notes["watched"] = np.concatenate([self.notes["watched"], stamps])[-_REMEMBERED:]
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_save
+
+    def save(self) -> None:
+        started = time.monotonic()
+        if self._path:
+            self.monitor.save(self._path)
+        now = time.monotonic()
+        self._next_save = now + max(_SECONDS_BETWEEN_SAVES, _WORK_PER_SAVE * (now - started))
+
+
+def stamps_of(images: Iterable[object], holder: str) -> NDArray[np.int64]:
+    """A number for each version of each image. Those that are not files count within `holder`."""
+    within = _version(Path(holder))
+    names = (
+        _version(image)
+        if isinstance(image, Path)
+        else f"{within} {str(image).removeprefix(holder)}"
+        for image in images
+    )
+    digests = (hashlib.blake2b(os.fsencode(name), digest_size=8).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def _version(file: Path) -> str:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):  # a data set's name, or a file that reading will report
+        return str(file)
+    return f"{os.path.realpath(file)} {status.st_size} {status.st_mtime_ns}"
+
+
+def _resumed(path: Path, origin: Origin) -> Monitor:
+    if model_file.read_header(path)["method"] != "monitor":
+        raise InputError(f"{path} is a model, not the state of a watch; choose another --state")
+    monitor: Monitor = load(path, device=origin.device)
+    if front_end_of(monitor).spec is None:
+        raise InputError(f'{path} has backbone="vectors" and reads no images; use it from Python')
+    notes, settings, name = notes_of(monitor), monitor.settings, origin.name()
+    differences = {
+        "--false-alarm-every": origin.false_alarm_every
+        not in (None, settings["false_alarm_every"]),
+        "--reference": origin.reference and name["reference"] != notes.get("reference"),
+        "--backbone": origin.backbone
+        and Monitor(origin.backbone).settings["backbone"] != settings["backbone"],
+        "--model": origin.model and "reference" in notes,
+    }
+    if origin.model and name["model"] != notes.get("model") and not any(differences.values()):
+        fresh = origin.new_monitor(settings["false_alarm_every"])
+        if _reads_alike(monitor, fresh):
+            terminal.note(f"{origin.model} has changed; what it knows now is normal.")
+            renew(monitor, fresh)
+        else:
+            differences["--model"] = True
+    if flag := next((flag for flag, differs in differences.items() if differs), None):
+        raise InputError(f"{path} was begun with another {flag}; choose another --state")
+    return monitor
+
+
+def _reads_alike(monitor: Monitor, other: Monitor) -> bool:
+    first, second = (
+        (end.spec, end.row_width, end.record(), each.settings["seed"])
+        for each in (monitor, other)
+        for end in [front_end_of(each)]
+    )
+    return first == second
