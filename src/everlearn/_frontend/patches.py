@@ -19,8 +19,6 @@ from torch.nn import functional
 from everlearn._core.block import State
 from everlearn._core.seeds import generator
 
-_Pixels = NDArray[np.float32]
-
 _LARGEST_SIDE = 32
 _DIRECTIONS = 32  # kept by the whitening
 _NOISE_VARIANCE = 1e-3  # of pixels in 0..1; whitening does not amplify what is fainter
@@ -122,10 +120,12 @@ def _pool(maps: Tensor) -> Tensor:
     return functional.avg_pool2d(functional.avg_pool2d(maps, cell, steps), 2, 1)
 
 
-def _synthetic_patches(count: int, side: int, channels: int, rng: np.random.Generator) -> _Pixels:
+def _synthetic_patches(
+    count: int, side: int, channels: int, rng: np.random.Generator
+) -> NDArray[np.float32]:
     """Soft edges and bars laid over one another, mostly faint and grey, as in photographs."""
 
-    def colours(spread: float) -> _Pixels:
+    def colours(spread: float) -> NDArray[np.float64]:
         grey, hue = rng.normal(size=(count, 1, 1, 1)), rng.normal(size=(count, channels, 1, 1))
         return spread * (grey + 0.3 * hue)
 

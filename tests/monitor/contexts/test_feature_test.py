@@ -98,11 +98,16 @@ def test_a_small_shift_is_found_soon_and_the_way_back_is_a_return():
         assert abs(event.start - change) < 64
 
 
-@pytest.mark.parametrize("settings", [{"tolerance": 10}, {"evidence": "score"}, {"patience": 30}])
+@pytest.mark.parametrize("settings", [{"tolerance": 10}, {"evidence": "score"}])
 def test_the_settings_apply_to_it(settings):
     stream = block(np.concatenate([noise(2000), noise(500, 2, seed=1)]))
     assert events(stream)
     assert not events(stream, new_tracker(**settings))
+
+
+def test_patience_delays_it_until_a_flush_decides():
+    stream = block(np.concatenate([noise(2000), noise(500, 2, seed=1)]))
+    assert [event.sample for event in events(stream, new_tracker(patience=30))] == [2500]
 
 
 def test_a_shift_too_small_to_matter_is_no_change_however_long_it_lasts():

@@ -32,7 +32,8 @@ _WANDER_FACTOR = 8
 _WANDER_NOISE = 0.4  # two standard errors of one part's shift
 _LARGEST_WANDER = 1.5  # a part that moves further is a stray burst
 _RUN_PARTS, _WANDER_PARTS = 24, 64
-_FAR_OFF = 0.5
+_RETURN = 0.7  # of the threshold: about three standard errors
+_FAR_OFF = 0.5  # of the images' squared distance, in common
 _RUN_MARGIN = 1.5  # one part cuts its runs short
 
 
@@ -83,10 +84,17 @@ class CalibratedTests:
         far_off = shift.share > _FAR_OFF and shift.size < shift.chance
         return max(finding.ratio, DOUBT * far_off) * finding.settled, length
 
-    def weigh(self, reference: ContextReference, reading: BlockMeasurement) -> BlockMeasurement:
-        """A reading to decide on. Its last finding is the feature test's."""
+    def weigh(
+        self, reference: ContextReference, reading: BlockMeasurement, *, returning: bool
+    ) -> BlockMeasurement:
+        """A reading to decide on. Its last finding is the feature test's.
+
+        A return is weighed once for each change, not for each part, so it can be judged strictly.
+        """
         rows, targets = _latest(reading)
         finding, run = self._test(reference, rows, targets)
+        if returning:
+            finding = finding._replace(threshold=_RETURN * finding.threshold)
         label_run = max(_habit(self._label_runs), label_runs(targets))
         findings = reference.calibrate(reading, max(run, label_run), label_run)
         return replace(reading, findings=(*findings, finding))

@@ -30,7 +30,7 @@ from everlearn._monitor.contexts.timeline import Timeline
 _LONGEST_HOLD = 4  # times the patience
 _LEAP = 8  # times a novelty or a threshold
 _LASTING = 22  # images for each unit of patience
-_CLEAR_RETURN = 0.4  # of the feature test's threshold; a worse fit is worth waiting on
+_CLEAR_RETURN = 0.55  # of the threshold for a return; a worse fit is worth waiting on
 
 
 class TrackerSettings(Settings):
@@ -118,7 +118,8 @@ class ContextTracker:
         for part in self._backlog.parts(short_too=True):
             yield from self._review(part)
         yield from self._hand_back(short_too=True)
-        if self._evidence >= 1:
+        lasting_shift = self._row_width and len(self._novelties) > 1 and self._novelties[-1] > 1
+        if self._evidence >= 1 or lasting_shift:
             yield from self._decide(self._purest(), final=True)
         self._release()
         yield from self._hand_back(short_too=True)
@@ -155,6 +156,18 @@ class ContextTracker:
         if self._settings.evidence == "all":
             for profile in self.profiles:
                 profile.merge_classes(kept, merged)
+
+    def forget_images(self, copied: Sequence[tuple[int, int]]) -> None:
+        """Once settled, keep nothing of any one image.
+
+        `copied` lists the contexts and targets that have seen only copies of a single image.
+        """
+        # No weight moves before the next part is accepted, so these scores stay true.
+        self.profiles[self.current].pin_scores(self._usual_scores())
+        self._last_normal = None
+        by_class = self._settings.evidence == "all"
+        for context, profile in enumerate(self.profiles):
+            profile.forget_lone([target for own, target in copied if own == context and by_class])
 
     def _review(self, part: Block) -> Iterator[Decision]:
         reading, doubtful = self._examine(part), self._backlog.doubtful
@@ -202,7 +215,9 @@ class ContextTracker:
         return ratio, length + reaches_back * sum(map(len, parts[:-WINDOW]))
 
     def _weigh(self, reading: BlockMeasurement, context: int) -> BlockMeasurement:
-        return self._tests.weigh(self.profiles[context], reading) if self._row_width else reading
+        if not self._row_width:
+            return reading
+        return self._tests.weigh(self.profiles[context], reading, returning=context != self.current)
 
     def _hold(self, part: Block, novelty: float, evidence: float) -> None:
         self._backlog.doubtful.append(part)
@@ -212,18 +227,6 @@ class ContextTracker:
     def _hand_back(self, *, short_too: bool) -> Iterator[Decision]:
         if blocks := self._backlog.batches(short_too=short_too):
             yield Decision(blocks)
-
-    def forget_images(self, copied: Sequence[tuple[int, int]]) -> None:
-        """Once settled, keep nothing of any one image.
-
-        `copied` lists the contexts and targets that have seen only copies of a single image.
-        """
-        # No weight moves before the next part is accepted, so these scores stay true.
-        self.profiles[self.current].pin_scores(self._usual_scores())
-        self._last_normal = None
-        by_class = self._settings.evidence == "all"
-        for context, profile in enumerate(self.profiles):
-            profile.forget_lone([target for own, target in copied if own == context and by_class])
 
     def _usual_scores(self) -> Tensor | None:
         """The last normal block's, under the present weights."""
@@ -248,9 +251,8 @@ class ContextTracker:
         reading = self._weigh(rough, self.current)
         can_wait = not final and len(doubtful) < _LONGEST_HOLD * patience
         if _alarms(reading):
-            yield from self._leave(
-                recent, reading, can_wait=not final and len(doubtful) <= patience
-            )
+            early = can_wait and len(doubtful) <= patience
+            yield from self._leave(recent, reading, can_wait=early)
         elif can_wait and (_alarms(rough) or self._evidence < patience):
             self._evidence = min(self._evidence, 1)  # large enough, but it may still be chance
         else:
