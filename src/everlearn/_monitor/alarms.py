@@ -88,7 +88,7 @@ class Alarms:
             return None
         (name, age), (points, positions) = test.leader(), test.recent()
         found = explain(test.reference, points, name, age)
-        if found.cause == NEW_SHARES and name == "company":
+        if found.cause == NEW_SHARES and name != "shares":
             # Perhaps only a burst. If it lasts, the test of shares will say so.
             test.evidence[name].clear()
             return None

@@ -34,12 +34,14 @@ def explain(reference: Reference, points: Points, test: str, age: int) -> Explan
     since = points[first + start :]
     order = np.argsort(-scores[start:], kind="stable")
     showing = order[: max(int((scores[start:] >= scores[start:].max() / 2).sum()), _FEWEST)]
+    # Points that were picked for being alike may only be a corner of a class that came more often.
+    kin = _surplus_kin(reference, since, showing)
     if _moved_together(reference, since):
         cause = NEW_LOOK
-    elif test == "distance" or newness(reference, since[showing]) > NEW:
+    elif test == "distance" or newness(reference, since[np.union1d(showing, kin)]) > NEW:
         cause = NEW_KIND
     else:
-        cause = NEW_LOOK if test == "look" else NEW_SHARES
+        cause = NEW_LOOK if test == "look" and not len(kin) else NEW_SHARES
     return Explanation(cause, first + start, first + start + showing)
 
 
@@ -57,6 +59,16 @@ def newness(reference: Reference, points: Points) -> float:
     # The best three of many are alike by chance.
     chance = -ndtri(2 / max(len(points), 8)) - 0.7
     return float(far.mean() + 0.3 * (alike.mean() - chance))
+
+
+def _surplus_kin(reference: Reference, points: Points, showing: Indices) -> Indices:
+    """The other points with the subject of those `showing`, if they are unusually many."""
+    subjects = np.stack([arrival.subject for arrival in reference.meet(points)])
+    subject = on_sphere(subjects[showing].sum(axis=0))
+    kin = reference.kinship(subject, subjects) > 1
+    kin[showing] = False
+    usual = (reference.kinship(subject, reference.subjects) > 1).mean() * len(points)
+    return np.flatnonzero(kin & (kin.sum() > 1.5 * usual + 1))
 
 
 def _moved_together(reference: Reference, points: Points) -> bool:
