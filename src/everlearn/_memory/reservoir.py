@@ -148,8 +148,9 @@ class Reservoir:
         if len(self) < self._capacity:
             own.append(len(self))
             return own[-1]
-        largest, slots = max(self._slots.items(), key=lambda entry: len(entry[1]))
+        slots = max(self._slots.values(), key=len)
         if len(slots) > len(own) + 1:
+            largest = next(other for other, theirs in self._slots.items() if theirs is slots)
             own.append(slots.pop(self._to_give_up(largest, draw)))
             return own[-1]
         if not own and (slot := self._spare_slot(int(batch.targets[row]))) is not None:
