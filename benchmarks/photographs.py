@@ -17,13 +17,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import everlearn
+from everlearn._learner.internals import front_end_of
 
 Figures = dict[str, Any]
-DRAWS = 5
+DRAWS = 3
 
 
 class Labelled(NamedTuple):
-    images: np.ndarray
+    images: Any
     labels: np.ndarray
 
     def select(self, rows: np.ndarray) -> "Labelled":
@@ -67,8 +68,10 @@ def grocery(folder: Path, settings: Figures) -> Figures:
 def few(folder: Path, settings: Figures) -> Figures:
     """1, 5 and 20 photographs a class, beside logistic regression on the same features."""
     train, exam = (grocery_split(folder, split) for split in ("train", "test"))
-    known, unseen = (everlearn.embed(part.images, **settings) for part in (train, exam))
-    figures = {}
+    front_end = front_end_of(everlearn.VariGrow(**settings), train.images)  # for every draw
+    train, exam = (part._replace(images=front_end.read(part.images)) for part in (train, exam))
+    known, unseen = train.images.features, exam.images.features
+    settings, figures = {**settings, "image_size": front_end.spec.side}, {}
     for count in (1, 5, 20):
         runs = []
         for draw in range(DRAWS):

@@ -60,10 +60,9 @@ class LayeredEncoder(BackboneEncoder):
         patches = (pixels.shape[-1] // patch) ** 2 if isinstance(patch, int) else last.shape[1] - 1
         leading = max(last.shape[1] - patches, 0)  # a class token and registers; Swin has neither
         parts = [last[:, leading:].mean(1)]
-        if self.model.config.model_type.endswith("_vision_model"):  # trained to match a text
-            parts.insert(
-                0, output.pooler_output if output.get("pooler_output") is not None else last[:, 0]
-            )
+        pooled = output.get("pooler_output")
+        if pooled is not None and self.model.config.model_type.endswith("_vision_model"):
+            parts.insert(0, pooled)  # what CLIP and its like were trained to match with a text
         elif leading:
             parts.insert(0, last[:, 0])
 
