@@ -57,7 +57,6 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
             lacks that device.
     """
     from everlearn._learner.internals import reopened
-    from everlearn._monitor.internals import reopened_monitor
     from everlearn._nn.devices import is_available, resolve_device
     from everlearn._storage import model_file
 
@@ -73,6 +72,8 @@ def load(path: PathLike, *, device: str | None = None) -> Any:
         own = header["settings"]["device"]
         device = device or (own if is_available(own) else "auto")
         if header["method"] == "monitor":
+            from everlearn._monitor.internals import reopened_monitor  # slow to import
+
             return reopened_monitor(header, state, device)
         return reopened(learner_class(header["method"]), header, state, device)
     except Exception as error:

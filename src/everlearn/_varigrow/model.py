@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -20,13 +20,14 @@ from everlearn._learner.graph import Graph
 from everlearn._learner.journal import synchronised
 from everlearn._learner.predictor import Answers, Predictor, traceable
 from everlearn._monitor.contexts.description import stream_history
-from everlearn._monitor.internals import monitor_for
-from everlearn._monitor.monitor import Monitor
 from everlearn._nn.devices import full_precision
 from everlearn._varigrow.committee import context_energies
 from everlearn._varigrow.corrections import Corrector, Suspect, suspects_among
 from everlearn._varigrow.description import expert_sizes, first_seen, pictures_of
 from everlearn._varigrow.learner import GrowingClassifier
+
+if TYPE_CHECKING:
+    from everlearn._monitor.monitor import Monitor
 
 _TYPICAL_PICTURES = 12
 
@@ -99,12 +100,14 @@ class VariGrow(GrowingClassifier):
         return np.concatenate(columns)
 
     @synchronised
-    def monitor(self, *, false_alarm_every: int = 10_000) -> Monitor:
+    def monitor(self, *, false_alarm_every: int = 10_000) -> "Monitor":
         """A `Monitor` for which normal is what this model has learned. It never changes the model.
 
         The reference is the stored images, of which there must be 50. A model that stores none
         has no reference to give, so its monitor takes the first 300 arrivals as one.
         """
+        from everlearn._monitor.internals import monitor_for  # with SciPy, slow to import
+
         self._check_fitted()
         stored, labels = None, []
         if self._settings.stores_images:

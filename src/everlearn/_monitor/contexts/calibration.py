@@ -3,7 +3,6 @@
 import math
 
 import torch
-from scipy.special import chdtri
 from torch import Tensor
 
 from everlearn._monitor.contexts.backlog import PART
@@ -22,6 +21,8 @@ _FEWEST_FOR_RUNS = 24
 
 def squared_shift_bound(dimensions: float, variance: float) -> float:
     """For the squared length of a mean that has this `variance` in each dimension."""
+    from scipy.special import chdtri  # slow to import, and answering never needs it
+
     return variance * float(chdtri(dimensions, _LEVEL))
 
 
