@@ -68,13 +68,14 @@ def kills(count: int = 100) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         path = new_model(folder, memory_size=20_000)
-        for _ in range(count):
+        for number in range(count):
             with server(path, "--keep", "300") as (process, port), ThreadPoolExecutor(4) as pool:
                 answered.append(Client(port).get("/status")["n_answered"])
                 first_lesson.clear()
+                started = time.monotonic()
                 senders = [pool.submit(keep_sending, port, n < 2) for n in range(4)]
                 first_lesson.wait(60)
-                time.sleep(rng.uniform(0, 0.6))
+                time.sleep(rng.uniform(0, 1.5) * (time.monotonic() - started))  # a lesson or two
                 process.kill()
             for sender in senders:
                 sender.result()
@@ -84,6 +85,7 @@ def kills(count: int = 100) -> None:
             lost |= {name for name in acknowledged if held.get(name) != acknowledged[name]}
             torn += len(held) % LESSON > 0
             unacknowledged = len(held.keys() - acknowledged.keys()) // LESSON
+            print(f"kill {number + 1}: {len(lost)} of {len(acknowledged)} images lost", flush=True)
     figures = {
         "kills": count,
         "during_a_save": in_save,

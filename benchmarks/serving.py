@@ -16,7 +16,13 @@ File = tuple[str, bytes]
 
 _BOUNDARY = "everlearn-benchmark-boundary"
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["everlearn._cli.serve", "everlearn._varigrow.model", "__main__"])
+_processes.set_forkserver_preload(
+    [
+        *("everlearn._cli.app", "everlearn._cli.serve", "everlearn._varigrow.model"),
+        *("everlearn._bench.provenance", "everlearn.datasets"),  # what the scripts import
+        *("torch._dynamo", "scipy.cluster.hierarchy", "scipy.stats"),  # and what is imported late
+    ]
+)
 
 
 class RefusedError(Exception):

@@ -8,7 +8,7 @@ import pytest
 from tests.server.browsing import choose, headline, name_card, visit
 from tests.server.serving import serving
 
-TAUGHT, STEADY, CHANGED, EXAMINED = 20, 10, 20, 15
+TAUGHT, STEADY, CHANGED, EXAMINED = 40, 10, 30, 15
 """Photographs of each class, in turn."""
 
 
