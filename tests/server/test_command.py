@@ -55,6 +55,7 @@ def test_lessons_alarms_and_groups_outlast_a_kill_and_a_stop(tmp_path):
 def refusal(monkeypatch, capsys):
     def run(path, *options):
         monkeypatch.delenv("EVERLEARN_TOKEN", raising=False)
+        monkeypatch.setattr("everlearn._cli.serve.keep_memory_level", lambda: None)
         monkeypatch.setattr("sys.setswitchinterval", lambda seconds: None)
         line = ["everlearn", "serve", "--model", str(path), "--port", "0", *options]
         monkeypatch.setattr(sys, "argv", line)

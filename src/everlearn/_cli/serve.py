@@ -13,6 +13,7 @@ import numpy as np
 
 from everlearn._cli import terminal
 from everlearn._cli.choices import ModelRequest
+from everlearn._cli.heap import keep_memory_level
 from everlearn._core.errors import InputError
 from everlearn._frontend.names import USUAL_BACKBONE
 from everlearn._learner.internals import front_end_of
@@ -34,6 +35,7 @@ def run_serve(path: Path, request: ModelRequest, host: str, port: int, options: 
             f"there is no model {path}; to start a new one, add --backbone {USUAL_BACKBONE}"
         )
     logging.basicConfig(format="%(message)s")
+    keep_memory_level()
     sys.setswitchinterval(_SWITCH_SECONDS)
     new_model = partial(request.default, labelled=True)
     with (
