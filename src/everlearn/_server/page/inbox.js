@@ -56,8 +56,10 @@ function doubtQueue() {
     const choice = (key, look, words, action) => button(look, words, (keys[key.toLowerCase()] = action), key);
     const field = labelField("Another name");
     keys.n = () => field.focus();
+    // Probabilities only compare the classes, and say nothing of an image that is of none.
+    const odds = (probability) => !doubt.unknown && h("span.soft", percent(probability));
     const guesses = doubt.guesses.map(({ label, probability }, place) =>
-      choice(String(place + 1), ".guess", [named(label), h("span.soft", percent(probability))], () => settle(teach([doubt], label))));
+      choice(String(place + 1), ".guess", [named(label), odds(probability)], () => settle(teach([doubt], label))));
     const card = h("div.doubt", { tabindex: -1 },
       picture(doubt),
       h("div.choices",
@@ -68,7 +70,7 @@ function doubtQueue() {
       ),
     );
     const next = doubts.slice(1, 1 + UP_NEXT);
-    fill(element, section(`Doubtful images (${whole(doubts.length)})`, "Press one key for each. It is learned at once.",
+    fill(element, section(`Doubtful images (${whole(doubts.length)})`, "One key or tap settles each.",
       card, next.length > 0 && [h("p.caption", "Next"), h("div.strip.next", next.map(picture))]));
     if (hadFocus) card.focus({ preventScroll: true });
   }
