@@ -67,6 +67,14 @@ def test_groups_are_named_dismissed_and_restored_by_keyboard_alone(browser, alar
         headline(page, "1 new group to name")
 
 
+def test_the_inbox_opens_though_its_first_answer_never_comes(browser, alarmed):
+    with visit(browser, alarmed.url) as page:
+        headline(page, "2 new groups")
+        page.route("**/inbox", lambda route: route.abort(), times=1)
+        page.keyboard.press("i")
+        headline(page, "2 new groups to name")
+
+
 def test_each_doubtful_image_takes_one_key(browser, client):
     client.predict([*swatches("pink", 2), *swatches("yellow", 2)])
     doubts = client.read("/inbox")["doubtful"]

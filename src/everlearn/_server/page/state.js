@@ -8,6 +8,7 @@ export const state = { overview: null, inbox: null, error: null };
 export const updates = new EventTarget();
 
 let asked = 0;
+let inboxWanted = true; // until one has come, since a later refresh may overtake this one
 let inboxAsked = { of: null, at: 0 };
 
 export const classLabels = () => state.overview.classes.map((each) => String(each.label));
@@ -19,6 +20,7 @@ export function outdate() {
 
 export async function refresh({ inboxToo = false } = {}) {
   const turn = ++asked;
+  inboxWanted ||= inboxToo;
   const take = (fields) => {
     if (turn !== asked) return;
     Object.assign(state, fields);
@@ -29,9 +31,9 @@ export async function refresh({ inboxToo = false } = {}) {
     take({ overview, error: null });
     const of = `${overview.revision} ${overview.n_answered}`;
     const isDue = of !== inboxAsked.of && Date.now() - inboxAsked.at > MILLISECONDS_BETWEEN_INBOXES;
-    if (inboxToo || isDue || !state.inbox) {
+    if (inboxWanted || isDue) {
       const inbox = await get("inbox");
-      if (turn === asked) inboxAsked = { of, at: Date.now() };
+      if (turn === asked) [inboxWanted, inboxAsked] = [false, { of, at: Date.now() }];
       take({ inbox });
     }
   } catch (error) {
