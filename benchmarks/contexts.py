@@ -2,7 +2,7 @@
 
     python benchmarks/contexts.py [switches] [steady] [backbone] [alone]
 
-All but `alone` run the tests without a network, so they leave the learner's score out.
+`switches` and `steady` run the tests without a network, so they leave the learner's score out.
 """
 
 import io
@@ -125,12 +125,11 @@ def backbone() -> None:
         "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2.5)),
         "JPEG at quality 10": compressed,
     }
-    options = {"backbone": "facebook/dinov2-small", "image_size": 98}
-    before, delays = everlearn.embed(images[:800], **options), {}
+    model, delays = everlearn.VariGrow(backbone="facebook/dinov2-small", speed="fast"), {}
+    model.partial_fit(images[:800], labels[:800])
     for name, change in changes.items():
-        rows = np.vstack([before, everlearn.embed([*map(change, images[800:])], **options)])
-        events = track(Block(np.zeros((len(rows), 8, 8, 1), np.uint8), labels, rows), "all")
-        delays[name] = [event.sample - 800 for event in events]
+        fork = deepcopy(model).partial_fit([*map(change, images[800:])], labels[800:])
+        delays[name] = [event.sample - 800 for event in fork.events_]
     record("contexts", "dinov2-small", {"delays": delays})
 
 

@@ -52,6 +52,11 @@ class FrontEnd(ABC):
         """Of `Block.rows`; 0 if there are none."""
         return self.width
 
+    @property
+    def content_width(self) -> int:
+        """How many leading columns of `Block.rows` the change tests read."""
+        return self.row_width
+
     def encode(self, images: ImagesLike) -> Block:
         return self.complete(self.read(images))
 

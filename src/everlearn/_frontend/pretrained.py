@@ -36,6 +36,13 @@ class PretrainedFrontEnd(PixelFrontEnd):
         self._record, self._backbone, self._previews = record, backbone, previews
         self.width = backbone.width
 
+    @property
+    def content_width(self) -> int:
+        """The last layer's two parts. An early layer moves with the lighting, which is harmless."""
+        config = self._backbone.files.config
+        hidden: int = config.get("vision_config", config).get("hidden_size", 0)
+        return 2 * hidden if self.width == 3 * hidden else self.width
+
     def record(self) -> State:
         return {"backbone": {**self._record}}
 

@@ -58,7 +58,9 @@ class GrowingClassifier(Classifier[VariGrowSettings]):
         scorer = ContextScorer(
             "energy", self._energy, self._choose, two_sided=True, scores_keep=True
         )
-        self._tracker = ContextTracker(settings, shape.channels, self._front_end.row_width, scorer)
+        self._tracker = ContextTracker(
+            settings, shape.channels, self._front_end.content_width, scorer
+        )
         self._memory: StoredMemory | GenerativeMemory = (
             StoredMemory(settings, shape, features, first.width, device)
             if settings.replay == "stored"

@@ -38,12 +38,12 @@ def new_gaussian(width: int) -> ClassGaussian:
     return ClassGaussian(min(width, _GROUPS + _STRIDE), least_spread=1e-9, ridge=_RIDGE)
 
 
-def folded_rows(block: Block) -> Tensor:
-    """Wide features summed into few columns: a projection that needs no matrix.
+def folded_rows(block: Block, width: int | None = None) -> Tensor:
+    """The first `width` features summed into few columns: a projection that needs no matrix.
 
     Sums of neighbours keep what patches an image has, and sums at a stride keep where they are.
     """
-    rows = torch.tensor(block.rows, device="cpu")
+    rows = torch.tensor(block.rows, device="cpu")[:, :width]
     width = rows.shape[1]
     if width <= _GROUPS + _STRIDE:
         return rows.double()

@@ -54,7 +54,7 @@ class ContextReference:
     """With a `row_width` of 0 it has no feature test, as in files before format 4."""
 
     def __init__(self, channels: int, row_width: int, tolerance: float, two_sided: bool) -> None:
-        self._tolerance = tolerance
+        self._row_width, self._tolerance = row_width, tolerance
         self._two_sided = two_sided
         self._appearance = ClassGaussian(descriptor_size(channels))
         self.features = new_gaussian(row_width) if row_width else None
@@ -87,7 +87,7 @@ class ContextReference:
                 self._finding(APPEARANCE, look.mean_shift(marks, targets), settled, error),
                 self._finding(SPREAD, spread, settled and self._distances.updates > 0),
             ]
-        rows = folded_rows(block) if self.features else None
+        rows = folded_rows(block, self._row_width) if self.features else None
         return BlockMeasurement(marks, rows, targets, distances, scores, tuple(findings))
 
     def calibrate(

@@ -67,6 +67,7 @@ class Decision(NamedTuple):
 class ContextTracker:
     """A cumulative-sum test that holds doubtful images back until it knows whose they are.
 
+    Its feature test reads the first `row_width` columns of `Block.rows`.
     Act on each decision before taking the next: the tests score images with the learner's weights.
     """
 
@@ -208,7 +209,9 @@ class ContextTracker:
         if not self._row_width:
             return 0.0, 0
         parts = [*filter(None, [self._last_normal]), *self._backlog.doubtful, part]
-        window = [(folded_rows(each), self._targets(each)) for each in parts[-WINDOW:]]
+        window = [
+            (folded_rows(each, self._row_width), self._targets(each)) for each in parts[-WINDOW:]
+        ]
         origin = None if self._origin == self.current else self.profiles[self._origin]
         ratio, length = self._tests.search(self.profiles[self.current], origin, window)
         reaches_back = length > (WINDOW - 1) * PART
