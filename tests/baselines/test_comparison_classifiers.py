@@ -124,9 +124,8 @@ def test_der_prunes_and_freezing_changes_no_answer():
     assert (
         size < taught(small("der", sparsity=0, width=0.25), TASKS[:1])._header()["parameters"] / 2
     )
-    with model._training():
-        model._grow()
-        model._network.head.resize(2, model._trunk.width)
+    model._grow()
+    model._network.head.resize(2, model._trunk.width)
     np.testing.assert_allclose(answers(model, PROBE), before, atol=1e-4)
 
 
@@ -169,7 +168,8 @@ def test_slda_refuses_a_backbone_that_it_would_have_to_train():
 @pytest.mark.parametrize("method", ["slda", "cn-dpm"])
 def test_on_a_pretrained_backbone(method, tmp_path):
     folder = save_backbone("resnet", tmp_path / "backbone")
-    assert small(method, backbone=folder).settings["image_size"] == 98
+    own, varigrows = (small(name, backbone=folder) for name in (method, "varigrow"))
+    assert own.partial_fit(*bars(1)).image_shape_ == varigrows.partial_fit(*bars(1)).image_shape_
     model = small(method, backbone=folder, image_size=SIDE, **_KEEPERS[method])
     images, labels = chain(bars(130), bars(150, (4, 6)))
     model.partial_fit(images[:200], labels[:200]).save(tmp_path / "model")

@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from everlearn._varigrow.votes import with_votes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
@@ -11,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from everlearn._stats.discriminant import fit_discriminant
 from everlearn._varigrow.gates import Gates
 from everlearn._varigrow.mixture import free_energy, log_mixing
+from everlearn._varigrow.opinions import votes
 from tests.helpers import bars, chain, inverted, small, there_and_back
 
 
@@ -103,14 +103,9 @@ def test_after_a_return_a_new_expert_grows_from_the_youngest():
 
 
 def test_votes_only_lower_a_class_that_every_expert_doubts():
-    model = small("varigrow").partial_fit(*chain(bars(640), bars(640, (4, 6))))
-    images, labels = bars(50, seed=3)
-    features = model._features(images[..., None])
-    votes = with_votes(torch.zeros(50, 5), model._experts, features, say=1)
-    right = torch.tensor([model._labels.by_id.index(label) for label in labels.tolist()])
-    assert (votes[range(50), right] > votes[range(50), 1 - right]).all()
-    assert (votes <= 0).all()
-    assert not votes[:, 4].any()  # no expert knows this class
+    earlier, later = torch.tensor([[0.9, 0.1]]), torch.tensor([[0.05, 0.05, 0.89, 0.01]])
+    cast = votes([earlier.log(), later.log()], torch.tensor([True, True, True, False]))
+    np.testing.assert_allclose(cast.exp(), [[0.9, 0.1, 0.89, 1]], rtol=1e-5)
 
 
 def test_a_pruned_expert_learns_again_when_its_data_returns():
