@@ -55,14 +55,16 @@ def scored(phases: Iterable[Any], exam: Any, settings: Figures) -> Figures:
     }
 
 
-def grocery(folder: Path, settings: Figures) -> Figures:
-    """81 classes in 9 steps, in one pass."""
+def grocery(folder: Path, settings: Figures, fraction: float = 1) -> Figures:
+    """81 classes in 9 steps, in one pass, scored on a random `fraction` of the test set."""
     train, rng = grocery_split(folder, "train"), np.random.default_rng(0)
     train = train.select(rng.permutation(len(train.labels)))
     phases = [
         train.select(np.isin(train.labels, step)) for step in rng.permutation(81).reshape(9, 9)
     ]
-    return scored(phases, grocery_split(folder, "test"), settings)
+    exam = grocery_split(folder, "test")
+    rows = np.random.default_rng(0).permutation(len(exam.labels))
+    return scored(phases, exam.select(rows[: int(fraction * len(rows))]), settings)
 
 
 def few(folder: Path, settings: Figures) -> Figures:
@@ -107,6 +109,7 @@ def cifar100(_: Path, settings: Figures, fraction: float = 1) -> Figures:
 
 
 EXPERIMENTS = {experiment.__name__: experiment for experiment in (grocery, few, office, cifar100)}
+EXPERIMENTS["grocery-quarter"] = partial(grocery, fraction=0.25)
 EXPERIMENTS["cifar100-fifth"] = partial(cifar100, fraction=0.2)
 
 if __name__ == "__main__":
