@@ -51,6 +51,7 @@ def test_an_unfitted_monitor_says_so_and_can_be_saved(tmp_path):
     [
         (lambda: fitted(49), "has 49 images, but a monitor needs at least 50"),
         (lambda: fitted(false_alarm_every=0), "false_alarm_every=0"),
+        (lambda: everlearn.Monitor().fit(np.zeros((60, 8, 8), np.uint8)), "only 1 different image"),
         (lambda: everlearn.Monitor("small"), "no features until it is trained"),
         (lambda: everlearn.Monitor(learning_rate=1), "does not train"),
         (lambda: everlearn.Monitor("vectors").fit(steady(60, 0), [1]), "60 images but 1 labels"),
@@ -115,13 +116,14 @@ def test_traffic_need_not_have_the_shares_of_a_models_memory():
 
 def test_a_model_with_no_stored_images_learns_normal_from_the_first_arrivals(tmp_path):
     monitor = small(GENERATIVE).partial_fit(*bars(128)).monitor()
+    assert monitor.update(0 * bars(300)[0]) == []  # blank frames are no reference
     assert monitor.update(bars(100, seed=1)[0]) == []
     assert monitor.describe()["warming_up"] == 200
     monitor.save(tmp_path / "state")
     monitor = everlearn.load(tmp_path / "state")
     assert monitor.update(bars(600, seed=2)[0]) == []
     (event,) = monitor.update(bars(150, (0, 1, 6))[0])
-    assert abs(event.start - 700) < 20
+    assert abs(event.start - 1000) < 20
 
 
 def test_a_generator_of_pairs_gives_the_reference_that_arrays_do(tmp_path):

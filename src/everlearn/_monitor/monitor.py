@@ -15,7 +15,7 @@ from everlearn._data.images import ImagesLike
 from everlearn._data.labels import LabelsLike
 from everlearn._frontend.choice import FrontEndSettings
 from everlearn._monitor.groups import Group
-from everlearn._monitor.normal import check_size, read_sample
+from everlearn._monitor.normal import check_size, check_varied, read_sample
 from everlearn._monitor.watch import Watch
 from everlearn._nn.devices import resolve_device
 from everlearn._storage import model_file
@@ -107,6 +107,7 @@ class Monitor:
         settings = self._settings
         front_end, block, names = read_sample(settings, self._device, images, labels)
         check_size(len(block), "the reference has", "give more")
+        check_varied(block)
         watch = Watch(front_end, settings.false_alarm_every, settings.seed)
         watch.set_normal(block, names, shares_known=True)
         with self._lock:
@@ -135,6 +136,7 @@ class Monitor:
             watch = self._fitted()
             if watch.normal is None:
                 check_size(len(watch.arrivals), "the monitor has had", "call update first")
+                check_varied(watch.arrivals.block)
                 watch.end_warm_up()
             elif len(watch.arrivals):
                 watch.accept()

@@ -19,6 +19,7 @@ from everlearn._frontend.choice import FrontEndSettings, checked, new_front_end
 from everlearn._monitor.reference import MAX_ROWS, MIN_ROWS, Reference
 from everlearn._monitor.space import Points, Space
 
+_FEWEST_DIFFERENT = 8
 _SMALLEST_ERA = 16
 
 
@@ -93,6 +94,19 @@ def check_size(count: int, holder: str, advice: str) -> None:
         raise InputError(
             f"{holder} {counted(count, 'image')}, but a monitor needs at least {MIN_ROWS} to "
             f"keep its rate of false alarms, and is quickest with 1,000; {advice}"
+        )
+
+
+def is_varied(block: Block) -> bool:
+    """Copies of a few images say nothing of how much normal images differ."""
+    return len(np.unique(block.ids)) >= _FEWEST_DIFFERENT
+
+
+def check_varied(block: Block) -> None:
+    if not is_varied(block):
+        raise InputError(
+            f"the reference holds only {counted(len(np.unique(block.ids)), 'different image')}; "
+            "give images that differ as normal ones do"
         )
 
 

@@ -13,7 +13,7 @@ from everlearn._frontend.patch_front_end import PatchFrontEnd
 from everlearn._monitor.alarms import Alarms, Finding
 from everlearn._monitor.groups import Group, find_groups
 from everlearn._monitor.history import History
-from everlearn._monitor.normal import Normal, cells_by_label
+from everlearn._monitor.normal import Normal, cells_by_label, is_varied
 from everlearn._monitor.pool import Arrivals, Pool
 from everlearn._monitor.reference import Reference
 from everlearn._monitor.sequential import WINDOW, SequentialTest
@@ -79,7 +79,8 @@ class Watch:
 
     def end_warm_up(self) -> None:
         gathered = self.arrivals
-        self.set_normal(gathered.block, [None] * len(gathered), shares_known=True)
+        if is_varied(gathered.block):  # else it starts again
+            self.set_normal(gathered.block, [None] * len(gathered), shares_known=True)
         self._keep(gathered[:0])
 
     def groups(self) -> list[Group]:
