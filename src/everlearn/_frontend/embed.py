@@ -59,7 +59,7 @@ class Embedder:
             first = np.zeros((1, 8, 8, 3), np.uint8)
         self._given = given
         self._front_end = new_front_end(settings, first, resolve_device(settings.device))
-        self.width = self._front_end.row_width
+        self.width, self.content_width = self._front_end.row_width, self._front_end.content_width
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Embedder, (self._given, self._front_end.spec or np.zeros((1, self.width)))

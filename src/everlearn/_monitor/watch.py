@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from everlearn._core.block import Block, Indices, State
+from everlearn._core.block import Block, Features, Indices, State
 from everlearn._data.labels import Label
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.patch_front_end import PatchFrontEnd
@@ -56,8 +56,7 @@ class Watch:
         self, block: Block, labels: Sequence[Label | None], *, shares_known: bool
     ) -> None:
         block = self._bare(block)
-        rows = self.front_end.complete(block).rows
-        assert rows is not None
+        rows = self._rows(block)
         space = Space.around(rows)
         reference = Reference(space(rows))
         cells = find_cells(reference, self._seed) if shares_known else cells_by_label(labels)
@@ -178,12 +177,16 @@ class Watch:
 
     def _points(self, block: Block) -> Points:
         assert self.normal
+        return self.normal.space(self._rows(block))
+
+    def _rows(self, block: Block) -> Features:
+        """Without a backbone's early layer, which would report every change of light."""
         rows = self.front_end.complete(block).rows
         assert rows is not None
-        return self.normal.space(rows)
+        return rows[:, : self.front_end.content_width]
 
     def _no_points(self, count: int) -> Points:
-        return np.zeros((count, self.front_end.row_width + 1), np.float32)
+        return np.zeros((count, self.front_end.content_width + 1), np.float32)
 
     def _arrivals(self, block: Block, points: Points) -> Arrivals:
         positions = np.arange(self.n_seen, self.n_seen + len(block))

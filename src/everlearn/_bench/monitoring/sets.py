@@ -13,10 +13,11 @@ from everlearn._core.block import Features, Indices
 from everlearn._core.errors import InputError
 from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
+from everlearn._data.images import ImagesLike
 from everlearn._data.pictures import open_file
 from everlearn._data.sources import open_source
 from everlearn._data.supplied import places_for
-from everlearn._frontend.embed import embed
+from everlearn._frontend.embed import Embedder
 
 LONGEST_CLIP = 30
 _FILMED = 20
@@ -26,9 +27,9 @@ _SENSOR_NOISE = 2
 
 class FeatureSet:
     def __init__(self, spec: ImageSet, data_dir: Path | None) -> None:
-        self._backbone = spec.backbone
         self._data = _read(spec, data_dir).select(slice(spec.most))
-        self.features = embed(self._data.images, spec.backbone)
+        self._embedder = Embedder({"backbone": spec.backbone}, self._data.images)
+        self.features = self._encode(self._data.images)
         labels = np.zeros(len(self)) if self._data.labels is None else self._data.labels
         self.classes: Indices = np.unique(labels, return_inverse=True)[1]
 
@@ -36,7 +37,7 @@ class FeatureSet:
         return len(self._data)
 
     def damaged(self, rows: Indices, blur: float, jpeg: int | None) -> Features:
-        return embed((_damaged(self._picture(row), blur, jpeg) for row in rows), self._backbone)
+        return self._encode(_damaged(self._picture(row), blur, jpeg) for row in rows)
 
     @cached_property
     def moves(self) -> Features:
@@ -46,9 +47,13 @@ class FeatureSet:
         """
         rng = generator(0, "clips")
         pictures = map(self._picture, rng.choice(len(self), _FILMED))
-        frames = embed((f for each in pictures for f in _filmed(each, rng)), self._backbone)
+        frames = self._encode(frame for each in pictures for frame in _filmed(each, rng))
         clips = frames.reshape(_FILMED, LONGEST_CLIP, -1)
         return np.asarray(clips - clips[:, :1])
+
+    def _encode(self, images: ImagesLike) -> Features:
+        """The columns that a monitor on this backbone reads."""
+        return self._embedder.transform(images)[:, : self._embedder.content_width].copy()
 
     def _picture(self, row: int) -> Image.Image:
         item = self._data.images[row]
