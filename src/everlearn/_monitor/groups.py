@@ -19,7 +19,7 @@ _FEWEST = 5
 _NEIGHBOURS = 10
 _DENSER = 3  # than the reference, for a place to count as new
 _TIGHTNESS = 0.7
-_LUCK = 4  # divided by the number of points; newness weeds out the few that chance lets through
+_LUCK = 0.5  # divided by the number of points, any of which could have begun a cluster
 _REMOTE = 1.5
 _LINKED = 0.2
 

@@ -90,7 +90,9 @@ class SequentialTest:
         weight, crowding = self._bursts.weight, self._crowding(arrival, slots)
         bets = company.bets(self.reference, arrival, to_recent, crowding)
         self.evidence["company"].add(bets**weight)
-        self.evidence["look"].add(self._look.bets(arrival, kinship) ** weight)
+        # A running mean holds whole bursts, whose common direction it takes for a new look.
+        look_weight = weight * (1 - 0.8 * self._bursts.habit)
+        self.evidence["look"].add(self._look.bets(arrival, kinship) ** look_weight)
         far = distance_bet(self.reference, arrival)
         self.evidence["distance"].add(far ** max(weight, images / CLIP), images)
 
