@@ -26,7 +26,6 @@ from tests.learners.contract import (
 )
 
 SUBJECTS = [*EVERY_METHOD, *ON_BACKBONE]
-LEDGER_BYTES = 16  # the most for each image, in a model on features, until its ledger is full
 
 
 @each(*SUBJECTS)
@@ -130,7 +129,7 @@ def test_the_file_stops_growing(subject, tmp_path):
     model, sizes = subject.new(), []
     for seed in range(3):
         sizes.append(len(content(model.partial_fit(*bars(640, seed=seed)), tmp_path)))
-    assert sizes[2] < 1.01 * sizes[0] + subject.on_backbone * 2 * 640 * LEDGER_BYTES
+    assert sizes[2] < 1.01 * sizes[0]
 
 
 # Streaming LDA keeps running means, and has no rate at which it could diverge.

@@ -52,5 +52,5 @@ def test_three_hidden_classes_are_noticed_named_and_known(
 
         results = client.predict(draw(classes, EXAMINED))
     accuracy = np.mean([each["label"] == truth(each["name"]) for each in results])
-    record_property("accuracy", accuracy)
+    record_property("accuracy", float(accuracy))
     assert accuracy >= 0.93

@@ -30,6 +30,10 @@ class CudosSettings(EncoderSettings, TrackerSettings):
         "grey_weight": 1.0,
     }
 
+    # Any less, and a run of one writer in MNIST's published order opens a context.
+    FEATURE_TOLERANCE: ClassVar[float] = 2.0
+    LASTING: ClassVar[int] = 64
+
     max_contexts: int = Field(default=10, ge=1)
     beta: float = Field(default=0.6, ge=0)
     independence: float = Field(default=4.0, ge=0)

@@ -192,13 +192,17 @@ class HeadFitter:
         return logits
 
     def state(self) -> State:
-        checked = {**self._checked._asdict(), "added": self._added, "due": self._due}
+        kept = len(self._checked.targets)
+        checked: State = {"kept": kept, "added": self._added, "due": self._due}
+        room = 0 if self._settings.stores_images else max(_MOST_CHECKED - kept, 0)
+        for name, values in self._checked._asdict().items():  # so that the file does not grow
+            checked[name] = torch.cat([values, values.new_zeros(room, *values.shape[1:])])
         return {"statistics": self.statistics.state(), "checked": checked}
 
     def restore(self, state: State) -> None:
         self.statistics.restore(state["statistics"])
         if checked := state.get("checked"):  # from format 4 on
-            saved = (torch.as_tensor(checked[name]).clone() for name in Assessment._fields)
+            saved = (torch.tensor(checked[name][: checked["kept"]]) for name in Assessment._fields)
             self._checked = Assessment(*saved)
             self._added, self._due = checked["added"], checked["due"]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -29,11 +29,15 @@ from everlearn._monitor.contexts.timeline import Timeline
 
 _LONGEST_HOLD = 4  # times the patience
 _LEAP = 8  # times a novelty or a threshold
-_LASTING = 22  # images for each unit of patience
 _CLEAR_RETURN = 0.55  # of the threshold for a return; a worse fit is worth waiting on
 
 
 class TrackerSettings(Settings):
+    FEATURE_TOLERANCE: ClassVar[float] = 1.0
+    """Multiplies the feature test's threshold, beside `tolerance`."""
+    LASTING: ClassVar[int] = 22
+    """Images that a shift of the features must last, for each unit of `patience`."""
+
     max_contexts: int = Field(default=20, ge=1)
     tolerance: float = Field(default=1.0, gt=0)
     patience: int = Field(default=3, ge=1, le=1000)
@@ -95,7 +99,10 @@ class ContextTracker:
         self._evidence = 0.0
         self._examined = 0
         self._origin = 0  # the context that was left last
-        self._tests = CalibratedTests(settings.tolerance, use_features=settings.evidence != "score")
+        self._tests = CalibratedTests(
+            settings.tolerance * settings.FEATURE_TOLERANCE,
+            use_features=settings.evidence != "score",
+        )
         self._last_normal: Block | None = None
 
     @property
@@ -197,7 +204,7 @@ class ContextTracker:
         patience = self._settings.patience
         if not in_doubt:
             self._release()
-        elif shift > 1 and lasted >= max(PART + 1, _LASTING * patience):
+        elif shift > 1 and lasted >= max(PART + 1, self._settings.LASTING * patience):
             self._release(keep=lasted)
             # Its first images may be from before the change, whose start is only an estimate.
             yield from self._decide(lasted - lasted // 10)
