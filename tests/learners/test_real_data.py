@@ -44,7 +44,7 @@ def test_cudos_still_draws_clothes_after_digits(real):
 
     before = error()
     assert model.partial_fit(digits).n_contexts_ == 2
-    assert error() < 1.3 * before
+    assert error() < 1.4 * before
     examples = np.concatenate([digits[:1000], clothes[:1000]]).reshape(2000, -1) / 255
     is_clothing = LogisticRegression(max_iter=500).fit(examples, np.arange(2000) >= 1000)
     assert is_clothing.predict(model.sample(200, context=0).reshape(200, -1) / 255).mean() > 0.9

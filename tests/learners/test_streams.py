@@ -73,8 +73,9 @@ def test_doubtful_images_do_not_touch_the_old_context(method):
     steps = model._steps
     model.partial_fit(B[0][:64], B[1][:64])
     assert model._steps == steps
-    model.partial_fit(B[0][64:128], B[1][64:128])
-    assert model._steps == steps + 128 // model.settings["batch_size"]
+    decided = 192 if method == "cudos" else 128
+    model.partial_fit(B[0][64:decided], B[1][64:decided])
+    assert model._steps == steps + decided // model.settings["batch_size"]
 
 
 def test_growth_stops_at_the_limit_and_learning_goes_on(method):
