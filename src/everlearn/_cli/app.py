@@ -41,6 +41,13 @@ Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, cuda:N or mps
 SkipBad = Annotated[
     bool, typer.Option("--skip-bad", help="List unreadable images and go on without them.")
 ]
+Speed = Annotated[
+    str | None, typer.Option(help="fast, balanced or best, for a new pretrained model.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -90,13 +97,8 @@ def learn(
             "facebook/dinov2-small for photographs."
         ),
     ] = None,
-    speed: Annotated[
-        str | None, typer.Option(help="fast, balanced or best, for a new pretrained model.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
-    ] = None,
+    speed: Speed = None,
+    assignments: Assignments = None,
     shuffle: Annotated[
         bool | None,
         typer.Option(help="By default class folders are shuffled, and other DATA keeps its order."),
@@ -332,13 +334,8 @@ def serve(
         str | None,
         typer.Option(help="Start a new model on this, such as facebook/dinov2-small."),
     ] = None,
-    speed: Annotated[
-        str | None, typer.Option(help="fast, balanced or best, for a new pretrained model.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
-    ] = None,
+    speed: Speed = None,
+    assignments: Assignments = None,
     unknown_rate: Annotated[
         float, typer.Option(metavar="R", help="The share of known images to call unknown.")
     ] = 0.05,
