@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import everlearn
 from everlearn._learner.internals import front_end_of
+from everlearn._metrics.classification import calibration_error
 
 Figures = dict[str, Any]
 DRAWS = 3
@@ -34,12 +35,6 @@ class Labelled(NamedTuple):
 def grocery_split(folder: Path, split: str) -> Labelled:
     rows = [line.split(", ") for line in (folder / f"{split}.txt").read_text().splitlines()]
     return Labelled(np.array([folder / r[0] for r in rows]), np.array([int(r[1]) for r in rows]))
-
-
-def calibration_error(confidence: np.ndarray, correct: np.ndarray, bins: int = 15) -> float:
-    """The expected calibration error, over bins of equal width."""
-    places = np.minimum((confidence * bins).astype(int), bins - 1)
-    return float(np.abs(np.bincount(places, confidence - correct)).sum() / len(correct))
 
 
 def scored(phases: Iterable[Any], exam: Any, settings: Figures) -> Figures:

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import everlearn
 from everlearn._cudos import objective
-from everlearn._cudos.model import CudosNetwork
+from everlearn._cudos.network import CudosNetwork
 from everlearn._streams.splits import floor_split
 
 ROUNDS = 21

@@ -10,7 +10,7 @@ import everlearn
 @pytest.fixture(scope="session")
 def data_dir():
     if not os.environ.get("EVERLEARN_DATA"):
-        pytest.skip("needs real data: set EVERLEARN_DATA (see docs/development.md)")
+        pytest.skip("needs real data: set EVERLEARN_DATA (see CONTRIBUTING.md)")
     return Path(os.environ["EVERLEARN_DATA"])
 
 

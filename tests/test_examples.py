@@ -11,7 +11,8 @@ EXPECTED = {
     "new_classes.py": r"new_context near image .*\naccuracy on all ten digits: 9\d",
     "watch_unlabelled.py": r"4000 frames: 2 context.*\nnew_context near frame (19|20)\d\d",
 }
-SCRIPTS = [path for path in sorted((ROOT / "examples").glob("*.py")) if path.stem != "nearest_mean"]
+TESTED_APART = ("nearest_mean", "log_to_tensorboard")
+SCRIPTS = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem not in TESTED_APART]
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
@@ -19,6 +20,17 @@ def test_an_example_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
     assert re.search(EXPECTED[script.name], capsys.readouterr().out)
+
+
+def test_tensorboard_reads_what_its_example_logs(tmp_path, monkeypatch):
+    reading = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/log_to_tensorboard.py"))
+    log = reading.EventAccumulator("runs").Reload()
+    losses, (change,) = log.Scalars("loss"), log.Tensors("changes/text_summary")
+    assert losses[0].step == 64
+    assert losses[0].value > losses[-1].value
+    assert change.tensor_proto.string_val[0].startswith(b"new_context near image")
 
 
 def test_the_example_learner_learns():
@@ -39,9 +51,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
-)
+PAGES = sorted(p for where in ("*", "docs/**/*", "benchmarks/*") for p in ROOT.glob(f"{where}.md"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_the_links_of_a_page_lead_somewhere(page):
     broken = []
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):

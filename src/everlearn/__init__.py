@@ -12,12 +12,13 @@ from everlearn._core.errors import (
     NotFittedError,
 )
 from everlearn._core.events import Event
+from everlearn._core.progress import Progress
 from everlearn._core.version import __version__
 from everlearn._registry import create, load, methods
 
 if TYPE_CHECKING:
     from everlearn import datasets, metrics
-    from everlearn._cudos.learner import CUDOS
+    from everlearn._cudos.model import CUDOS
     from everlearn._frontend.embed import embed
     from everlearn._monitor.monitor import Monitor
     from everlearn._varigrow.model import VariGrow
@@ -32,6 +33,7 @@ __all__ = [
     "ModelFileError",
     "Monitor",
     "NotFittedError",
+    "Progress",
     "VariGrow",
     "__version__",
     "create",
@@ -45,7 +47,7 @@ __all__ = [
 
 _LAZY = {
     "Monitor": "_monitor.monitor",
-    "CUDOS": "_cudos.learner",
+    "CUDOS": "_cudos.model",
     "VariGrow": "_varigrow.model",
     "embed": "_frontend.embed",
 }

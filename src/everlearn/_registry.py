@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _METHODS = {
     "varigrow": ("_varigrow.model", "VariGrow"),
-    "cudos": ("_cudos.learner", "CUDOS"),
+    "cudos": ("_cudos.model", "CUDOS"),
     "er-ace": ("_baselines.methods.er_ace", "ErAce"),
     "finetune": ("_baselines.methods.finetune", "Finetune"),
     "er": ("_baselines.methods.er", "Er"),

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from PIL import Image
 
 import everlearn
-from everlearn._cli import demo
+from everlearn._cli.demo import rooms
 from everlearn._metrics.factors import mig
 from tests.helpers import bars, small, there_and_back, write_classes
 
@@ -180,13 +181,13 @@ def test_quick_commands_do_not_import_torch(pets, arguments):
 
 
 @pytest.mark.slow
-def test_the_demo_on_a_short_stream(run, monkeypatch):
-    monkeypatch.setattr(demo, "_DIGITS_PER_STEP", 512)
-    monkeypatch.setattr(demo, "_ROOMS_PER_PHASE", (2048, 1024))
+def test_the_demo_finds_and_learns_the_new_digit(run, monkeypatch):
+    monkeypatch.setattr(rooms, "_ROOMS_PER_PHASE", (2048, 1024))
     report = run("demo --out shown").out
-    assert "Changes found: 5, in 5 contexts" in report
-    assert "Changes found: 1, in 2 contexts" in report
-    assert "Accuracy kept on all ten digits: 9" in report
+    assert "named/6" in report
+    assert re.search(r"the nine that it knew +9\d.\d% +9\d.\d%", report)
+    assert re.search(r"the new digit +0.0% +(9\d|100).\d%", report)
+    assert "new context 1" in report.partition("CUDOS")[2]
     with Image.open("shown/traversals-after.png") as picture:
         assert picture.width > 640
 

@@ -44,6 +44,21 @@ def test_replay_keeps_the_first_context():
     assert errors[0] < 0.5 * errors[1]
 
 
+def test_turned_axes_change_no_picture_and_stay_once_their_context_is_left():
+    turned, plain = (
+        small("cudos", turn_axes=turns).partial_fit(A, epochs=3).partial_fit(B[:320])
+        for turns in (True, False)
+    )
+    assert not np.allclose(turned.transform(A), plain.transform(A), atol=0.1)
+    gaps = turned.inverse_transform(turned.transform(A)) - plain.reconstruct(A).astype(int)
+    assert abs(gaps).max() <= 1
+    used, axes = turned.active_dims_[0], turned._turning.axes
+    settled = axes.matrix[:, used].clone()
+    assert turned.n_contexts_ == 2
+    turned.partial_fit(B, epochs=6)
+    assert axes.matrix[:, used].equal(settled)
+
+
 def test_shapes_and_types():
     model = small("cudos").partial_fit(A)
     codes = model.transform(A[:5])

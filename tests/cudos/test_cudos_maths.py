@@ -6,7 +6,7 @@ import torch
 from torch.distributions import Normal
 
 from everlearn._cudos import objective
-from everlearn._cudos.model import CudosNetwork
+from everlearn._cudos.network import CudosNetwork
 from everlearn._cudos.settings import CudosSettings
 from everlearn._data.decode import ImageSpec
 from everlearn._nn.som import SelfOrganisingMap, neighbourhood_width
@@ -78,6 +78,27 @@ def test_the_combined_code_is_equation_9():
     draw = Draw(torch.ones(1, 3), torch.tensor([[7.0, 8, 9]]))
     combined = objective.combine(node, draw, torch.tensor([[1.0, 0, 0]]), torch.zeros(1, 3))
     assert combined.tolist() == [[7, 2, 0]]
+
+
+def test_equation_10_trains_the_encoder():
+    settings = CudosSettings(width=0.05, latents=3)
+    old, new = (
+        CudosNetwork(settings.model_copy(update={"seed": k}), ImageSpec(8, 1)) for k in (0, 1)
+    )
+    old.map.moments = torch.ones_like(old.map.moments)  # every spike is on, and so is shared
+    phase, rng = objective.TrainingPhase(0, False, False, 1), np.random.default_rng(0)
+    losses = objective.evaluate(new, old, torch.rand(8, 1, 8, 8), phase, settings, rng)
+    (gradient,) = torch.autograd.grad(losses.losses["disentangle"], next(new.networks.parameters()))
+    assert gradient.abs().max() > 1e-4
+
+
+def test_equation_1_draws_each_nodes_own_spikes():
+    model = CudosNetwork(CudosSettings(width=0.05, latents=3, map_size=2), ImageSpec(8, 1))
+    moments = model.map.moments.clone()
+    moments[:, :3] = torch.tensor([[1, 0, 0], [0.9, 0.5, 0.1], [1, 0, 0], [1, 0, 0]])
+    model.map.moments, model.usage[0, 1] = moments, 1
+    draw = model.draw_from_prior(torch.zeros(4000).long(), np.random.default_rng(0), True)
+    torch.testing.assert_close(draw.gate.mean(0), model.map.nodes().spike[1], atol=0.03, rtol=0)
 
 
 def test_the_neighbourhood_anneals():

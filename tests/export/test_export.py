@@ -104,6 +104,19 @@ def test_cudos_agrees_with_its_graph(cudos, cudos_file):
     assert json.loads(metadata["active_dims"]) == cudos.active_dims_
 
 
+@pytest.mark.slow
+def test_cudos_on_features_agrees_with_its_graph_where_a_ring_is_an_angle(tmp_path):
+    model = small("cudos", backbone="patches", spike_warmup=50)
+    model.partial_fit(bars(320, (0, 1, 4, 6))[0])
+    axes, pair = model._turning.axes, model.active_dims_[0][:2]
+    axes.roles[pair], axes.partners[pair] = (
+        axes.roles.new_tensor([1, 2]),
+        axes.roles.new_tensor(pair[::-1]),
+    )
+    export(model, tmp_path / "model.onnx")
+    check_agreement(model, model.transform, tmp_path / "model.onnx")
+
+
 def test_a_graph_that_disagrees_replaces_nothing(cudos, cudos_file, tmp_path, monkeypatch):
     path = tmp_path / "model.onnx"
     monkeypatch.setattr("everlearn._export.convert.to_onnx", lambda *_: cudos_file.read_bytes())

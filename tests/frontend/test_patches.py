@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from everlearn._frontend.patches import PatchDictionary
+from everlearn._frontend.patches import MirroredDictionary, PatchDictionary
+
+both_kinds = pytest.mark.parametrize("kind", [PatchDictionary, MirroredDictionary])
 
 
 def stripes(count, side=16, channels=3, seed=0):
@@ -21,10 +23,11 @@ def accuracy_of_class_means(dictionary, images, labels):
     return np.mean(torch.cdist(features[8:], means).argmin(1).numpy() == labels[8:])
 
 
+@both_kinds
 @pytest.mark.parametrize(("side", "channels"), [(8, 1), (8, 3), (28, 1), (45, 3), (256, 3)])
-def test_features_tell_textures_apart_and_do_not_depend_on_the_batch(side, channels):
+def test_features_tell_textures_apart_and_do_not_depend_on_the_batch(kind, side, channels):
     images, labels = stripes(23, side, channels)
-    dictionary = PatchDictionary.learn(side, channels, atoms=16, seed=0)
+    dictionary = kind.learn(side, channels, atoms=16, seed=0)
     features = dictionary(images)
     assert features.shape == (23, dictionary.width)
     assert features.dtype == torch.float32
@@ -35,14 +38,26 @@ def test_features_tell_textures_apart_and_do_not_depend_on_the_batch(side, chann
     assert dictionary(images[:0]).shape == (0, dictionary.width)
 
 
-def test_the_seed_alone_decides_and_a_saved_dictionary_answers_alike():
+def test_most_mirrored_features_are_blind_to_facing_and_some_are_not():
+    images = stripes(6, side=32)[0]
+    dictionary = MirroredDictionary.learn(32, 3, atoms=32, seed=0)
+    placed = slice(2 * 18 * 9)  # signs, 16 pairs of which 2 keep both atoms, and regions
+    plain, flipped = (
+        dictionary(x)[:, placed].view(6, 2, 18, 3, 3) for x in (images, images.flip(2))
+    )
+    gaps = (plain - flipped).abs().amax((0, 1, 3, 4))
+    assert gaps[4:].max() < 1e-3 < gaps[:4].min()
+
+
+@both_kinds
+def test_the_seed_alone_decides_and_a_saved_dictionary_answers_alike(kind):
     images, _ = stripes(10)
     before = torch.get_rng_state()
-    first, again, other = (PatchDictionary.learn(16, 3, 8, seed) for seed in (1, 1, 2))
+    first, again, other = (kind.learn(16, 3, 8, seed) for seed in (1, 1, 2))
     assert torch.equal(torch.get_rng_state(), before)
     saved = {name: value.numpy() for name, value in first.state().items()}
     assert torch.equal(first(images), again(images))
-    assert torch.equal(first(images), PatchDictionary.from_state(saved)(images))
+    assert torch.equal(first(images), kind.from_state(saved)(images))
     assert not torch.equal(first(images), other(images))
 
 
@@ -52,7 +67,7 @@ def test_an_exported_graph_takes_any_batch():
     from everlearn._export.convert import INPUT, to_onnx
 
     images, _ = stripes(7, side=40)
-    dictionary = PatchDictionary.learn(40, 3, atoms=8, seed=0)
+    dictionary = MirroredDictionary.learn(40, 3, atoms=8, seed=0)
 
     class Graph(torch.nn.Module):
         def forward(self, images):

@@ -38,7 +38,7 @@ def _backbone():
     return folder
 
 
-ON_BACKBONE = [Subject("varigrow", True), Subject(GENERATIVE, True)]
+ON_BACKBONE = [Subject("varigrow", True), Subject(GENERATIVE, True), Subject("cudos", True)]
 EVERY_METHOD = [*map(Subject, [*everlearn.methods(), GENERATIVE])]
 ONE_OF_EACH_BASE = [
     *map(Subject, ["varigrow", "cudos", "er", "slda", "podnet", "continual-tc-vae"])

@@ -103,7 +103,8 @@ def test_flush_learns_from_the_last_image(subject, tmp_path):
     model = subject.new(batch_size=64).partial_fit(*bars(65))
     before = answers(model, PROBE)
     assert not np.array_equal(answers(model.flush(), PROBE), before)
-    assert (model.n_seen_, model.n_contexts_, model._steps) == (65, 1, 2)
+    rehearsals = 7 * (str(subject) == "cudos+backbone")
+    assert (model.n_seen_, model.n_contexts_, model._steps) == (65, 1, 2 + rehearsals)
     assert content(model, tmp_path) == content(model.flush(), tmp_path)
 
 

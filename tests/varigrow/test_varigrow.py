@@ -151,6 +151,16 @@ def test_the_mixture_predicts_with_no_task_id(choice):
     assert (model.predict(images) == labels).mean() > 0.9
 
 
+def test_the_mixture_routes_a_class_that_came_in_two_looks():
+    model = small("varigrow", prediction="mixture")
+    model.partial_fit(*chain(bars(640), inverted(bars(640))))
+    images, labels = chain(bars(100, seed=9), inverted(bars(100, seed=9)))
+    router = model._head(model._batcher.waiting).router
+    routes = router.energies(model._features(images[..., None]), 1).argmin(1)
+    assert routes.tolist() == [0] * 100 + [1] * 100
+    assert (model.predict(images) == labels).mean() > 0.95
+
+
 @pytest.mark.parametrize(
     "switch",
     [

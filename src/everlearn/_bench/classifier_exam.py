@@ -8,7 +8,8 @@ import numpy as np
 
 from everlearn._core.errors import InputError
 from everlearn._data.dataset import Dataset
-from everlearn._metrics.classification import backward_transfer, forgetting
+from everlearn._learner.classifier import Classifier
+from everlearn._metrics.classification import backward_transfer, calibration_error, forgetting
 
 
 class ClassifierExam:
@@ -18,9 +19,15 @@ class ClassifierExam:
         self._exams = exams
         self.matrix: list[list[float]] = []
         self.figures: dict[str, bytes] = {}
+        self._last: dict[str, float] = {}
 
     def evaluate(self, model: Any) -> None:
         self.matrix.append([accuracy(model, exam) for exam in self._exams[: len(self.matrix) + 1]])
+        if len(self.matrix) == len(self._exams) and isinstance(model, Classifier):
+            answers = np.concatenate([model.predict_proba(exam.images) for exam in self._exams])
+            truth = np.concatenate([np.asarray(exam.labels) for exam in self._exams])
+            correct = model.classes_[answers.argmax(1)] == truth
+            self._last = {"calibration_error": calibration_error(answers.max(1), correct)}
 
     def curves(self) -> dict[str, list[float]]:
         sizes = [len(exam) for exam in self._exams]
@@ -33,6 +40,7 @@ class ClassifierExam:
             "average_accuracy": fmean(accuracies),
             "forgetting": forgetting(self.matrix),
             "backward_transfer": backward_transfer(self.matrix),
+            **self._last,
         }
 
 

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
+from everlearn._core.seeds import generator
 from everlearn._data.dataset import Dataset
 from everlearn._figures.paper import final_figures
 from everlearn._figures.pictures import traversal_sheet
@@ -18,8 +21,11 @@ from everlearn._metrics.dci import dci
 from everlearn._metrics.infomec import infomec
 from everlearn._metrics.posterior import posterior_information
 from everlearn._metrics.reconstruction import reconstruction_loss, relative_change
+from everlearn._stats.axes import FEWEST_CODES, MOST_TURNED, Axes
 
 Scores = Iterator[tuple[str, float]]
+
+_TURNING_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -94,8 +100,7 @@ class EncoderExam:
         yield from _disentanglement(codes[-1])
         for phase in range(1, len(codes)):
             yield from _placement(codes[:phase], codes[phase])
-        if len(codes) > 1:
-            yield from _reuse(codes[0], codes[1])
+        yield from _reuse(codes)
         for number, each in enumerate(codes, 1):
             yield from _classification(each, number)
         for phase, row in enumerate(self._losses[:-1]):
@@ -112,8 +117,25 @@ def _disentanglement(codes: _Codes) -> Scores:
     for suffix, shares in codes.shares.items():
         yield f"mig{suffix}", factors.mig_from(shares, truth)
         yield f"mig_sup{suffix}", factors.mig_sup_from(shares, codes.active)
+    if turned := _turned(codes):
+        yield "mig_turned", factors.mig_from(turned.shares[""], truth)
+        yield "mig_sup_turned", factors.mig_sup_from(turned.shares[""], turned.active)
     yield from zip(("dci_d", "dci_c", "dci_i"), dci(codes.means, truth), strict=True)
     yield from zip(("info_m", "info_e", "info_c"), infomec(codes.means, truth), strict=True)
+
+
+def _turned(codes: _Codes) -> _Codes | None:
+    """With CUDOS's last step, which any method's codes can take."""
+    if len(codes.means) < FEWEST_CODES or not 0 < len(codes.active) <= MOST_TURNED:
+        return None
+    axes, rng = Axes(codes.means.shape[1]), generator(0, "axes")
+    means, deviations = (
+        torch.tensor(v, device="cpu").float() for v in (codes.means, codes.deviations)
+    )
+    for _ in range(_TURNING_ROUNDS):
+        axes.fit(means, deviations, np.array(codes.active), axes.partners >= 0, rng)
+    turned = axes(means), axes.deviations(means, deviations)
+    return _Codes(codes.exam, *(values.double().numpy() for values in turned))
 
 
 def _placement(earlier: Sequence[_Codes], now: _Codes) -> Scores:
@@ -129,14 +151,21 @@ def _placement(earlier: Sequence[_Codes], now: _Codes) -> Scores:
             yield "new_factor_accuracy", accuracy
 
 
-def _reuse(before: _Codes, after: _Codes) -> Scores:
-    past = before.active
-    for name in (name for name in before.varying if name in after.varying):
-        old, new = (before.means, before.factor(name)), (after.means, after.factor(name))
-        refitted = probes.refitted_linear_r2(*new, past)
-        yield f"reuse.{name}", probes.reuse_r2(*old, *new, past)
-        yield f"r2.{name}", refitted
-        yield f"r2_change.{name}", refitted - probes.refitted_linear_r2(*old, past)
+def _reuse(phases: Sequence[_Codes]) -> Scores:
+    """Of each factor, at the first change that it varies on both sides of."""
+    frozen: dict[str, float] = {}
+    for before, after in pairwise(phases):
+        past = before.active
+        for name in [n for n in before.varying if n in after.varying and n not in frozen]:
+            old, new = (before.means, before.factor(name)), (after.means, after.factor(name))
+            frozen[name] = probes.reuse_r2(*old, *new, past)
+            refitted = probes.refitted_linear_r2(*new, past)
+            yield f"reuse.{name}", frozen[name]
+            yield f"r2.{name}", refitted
+            yield f"r2_change.{name}", refitted - probes.refitted_linear_r2(*old, past)
+    frozen.pop("class", None)  # two moving sets share the name, but not the classes
+    if frozen:
+        yield "worst_reuse", min(frozen.values())
 
 
 def _classification(codes: _Codes, phase: int) -> Scores:

@@ -5,6 +5,7 @@ from typing import Any
 from everlearn._cli import terminal
 from everlearn._cli.job import Job
 from everlearn._cli.photographs import PHOTOGRAPH_SIDE, are_at_least
+from everlearn._cudos.model import CUDOS
 from everlearn._learner.base import Learner
 from everlearn._learner.internals import is_pretrained
 from everlearn._varigrow.model import VariGrow
@@ -19,9 +20,9 @@ def advise(model: Learner[Any], job: Job) -> None:
     pretrained = is_pretrained(model)
     if model.n_seen_ < _LITTLE_TRAINING and not pretrained:
         terminal.note("That is little training for a network; more --epochs will help.")
-    from_scratch = isinstance(model, VariGrow) and not pretrained
-    without_repeats = model.n_seen_ - len(job) + len(job.rows)
-    side = _LARGE_SIDE if without_repeats < _FEW_IMAGES else PHOTOGRAPH_SIDE
+    few = model.n_seen_ - len(job) + len(job.rows) < _FEW_IMAGES  # without repeats
+    side = _LARGE_SIDE if few and isinstance(model, VariGrow) else PHOTOGRAPH_SIDE
+    from_scratch = isinstance(model, VariGrow | CUDOS) and not pretrained
     if from_scratch and are_at_least(side, job.dataset.images):
         terminal.note(
             "For images this large, a new model with --backbone facebook/dinov2-small "

@@ -72,10 +72,10 @@ def demo(
         Path, typer.Option(metavar="DIR", help="Where to put pictures and models.")
     ] = Path("everlearn-demo"),
 ) -> None:
-    """Run both learners on data that needs no download."""
+    """Teach, notice, name and report, on data that needs no download."""
     from everlearn._cli.demo import run_demo
 
-    run_demo(out)
+    run_demo(out, lambda arguments: app(arguments, standalone_mode=False))
 
 
 @app.command()

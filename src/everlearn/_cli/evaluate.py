@@ -14,8 +14,8 @@ from everlearn._core.wording import counted
 from everlearn._data.dataset import Dataset
 from everlearn._learner.classifier import Classifier
 from everlearn._learner.encoder import Encoder
+from everlearn._learner.internals import copy_errors
 from everlearn._metrics.classification import class_report
-from everlearn._metrics.reconstruction import squared_errors
 
 Blocks = Iterator[tuple[Indices, Block]]
 
@@ -40,10 +40,7 @@ def _class_scores(model: Classifier[Any], dataset: Dataset, blocks: Blocks) -> d
 
 
 def _code_scores(model: Encoder[Any], dataset: Dataset, blocks: Blocks) -> dict[str, Any]:
-    parts = []
-    for rows, block in blocks:
-        codes = model.transform(block)
-        parts.append((rows, codes, squared_errors(block.images, model.inverse_transform(codes))))
+    parts = [(rows, model.transform(block), copy_errors(model, block)) for rows, block in blocks]
     rows, codes, errors = (np.concatenate(column) for column in zip(*parts, strict=True))
     scores: dict[str, Any] = {
         "reconstruction_mse": float(errors.mean()),

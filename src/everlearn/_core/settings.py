@@ -40,10 +40,6 @@ class Settings(BaseModel):
     def largest_side(self) -> int:
         return 256
 
-    def patch_atoms(self, side: int) -> int:
-        """The size of a new front end's patch dictionary at this working size; 0 for none."""
-        return 0
-
     def keeping(self, legacy: Iterable[str]) -> Self:
         settings: Self = self.model_copy()
         settings._legacy = frozenset(map(Legacy, legacy))

@@ -1,86 +1,58 @@
-"""CUDOS's life cycle: watch the stream, snapshot at each change, learn, encode and draw."""
+"""CUDOS's life cycle: watch the stream, snapshot at each change, and learn."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from everlearn._core.block import Block, Images, State
+from everlearn._core.block import Block, Inputs, State
 from everlearn._core.events import Event
-from everlearn._core.settings import BY_PRESET
-from everlearn._cudos.model import CudosNetwork, mean_squares
+from everlearn._core.seeds import generator
+from everlearn._cudos.gallery import Gallery
+from everlearn._cudos.network import CudosNetwork, mean_squares
 from everlearn._cudos.objective import TrainingPhase, evaluate
 from everlearn._cudos.settings import CudosSettings
+from everlearn._cudos.turning import Turning
 from everlearn._data.decode import ImageSpec
 from everlearn._learner.encoder import Encoder, build_optimiser
-from everlearn._learner.graph import Graph, Traceable
-from everlearn._monitor.contexts.description import stream_history
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
-from everlearn._nn.pixels import to_unit
+from everlearn._nn.devices import upload
+from everlearn._nn.feature_autoencoder import FeatureAutoencoder
 from everlearn._nn.som import neighbourhood_width
+from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
 _HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
-_TYPICAL_PICTURES = 12
+_REHEARSALS = 15  # steps on kept rows for each on new ones, while a context is young
 _SCORE_NAME = "reconstruction"
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
 
 
-class CUDOS(Encoder[CudosSettings]):
-    """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
-
-    Args:
-        seed: Fixes all randomness. 0 by default.
-        preset: `"paper"` has the source's networks and sizes, which need a GPU.
-        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
-        latents: Dimensions for all contexts together. 15 by default.
-        image_size: The side of the working size. By default from the first images, up to 32.
-        max_contexts: Growth stops here. 10 by default.
-        **settings: The rest, which `docs/settings.md` lists.
-    """
+class SpikeSlabLearner(Encoder[CudosSettings]):
+    """All of CUDOS but its answers, which are in `model.py`."""
 
     _METHOD = "cudos"
     _SETTINGS = CudosSettings
     _DIVIDES_WORK = True
-
-    def __init__(
-        self,
-        *,
-        seed: int = BY_PRESET,
-        preset: Literal["cpu", "paper"] = "cpu",
-        device: str = BY_PRESET,
-        latents: int = BY_PRESET,
-        image_size: int | None = BY_PRESET,
-        max_contexts: int = BY_PRESET,
-        **settings: Any,
-    ) -> None:
-        common = {"seed": seed, "preset": preset, "device": device, "latents": latents}
-        super().__init__(image_size=image_size, max_contexts=max_contexts, **common, **settings)
-
-    def end_task(self) -> Self:
-        """Say that the next images belong to another context. Also flushes."""
-        return self._end_task()
 
     def _close_task(self) -> None:
         self._flush()
         self._tracker.task_ended = True
 
     def _build(self, shape: ImageSpec) -> None:
-        self._model = CudosNetwork(self._settings, shape).to(self._device)
+        settings, front_end = self._settings, self._front_end
+        self._model = CudosNetwork(settings, shape, front_end.width).to(self._device)
+        self._turning = Turning(settings.latents).to(self._device)
+        self._gallery = Gallery(shape, front_end.width) if front_end.width else None
         self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0
         scorer = ContextScorer(
             _SCORE_NAME, self._error, _best_fit, two_sided=False, scores_keep=False
         )
         self._tracker = ContextTracker(
-            self._settings,
-            shape.channels,
-            self._front_end.row_width,
-            scorer,
-            self._settings.detect_contexts,
+            settings, shape.channels, front_end.content_width, scorer, settings.detect_contexts
         )
         self._connect({})
 
@@ -89,27 +61,11 @@ class CUDOS(Encoder[CudosSettings]):
             self._settings, self._model, optimiser_state, spike_logits=_SPIKE_LEARNING_RATE
         )
 
-    # Codes and pictures
-
     def _active(self) -> Tensor:
-        return self._model.active()
+        return self._model.active().bool() | self._turning.settled_by(self._model.contexts)
 
-    def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Where no context's spike is on, the posterior is a point mass at zero."""
-        mean, log_variance = self._model.networks.encode(pixels)
-        used = self._active().any(0)
-        return mean.where(used, 0), (0.5 * log_variance).exp().where(used, 0)
-
-    def _decode(self, codes: Tensor) -> Tensor:
-        return self._model.networks.decode(codes)
-
-    def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
-        return self._decode(self._model.draw_from_prior(contexts, rng).code)
-
-    def _graph(self) -> Graph:
-        module = Traceable(lambda batch: (self._code(to_unit(batch)),), [self._model])
-        metadata = {"active_dims": self.active_dims_}
-        return Graph(module, ("codes",), metadata, self.sample(_TYPICAL_PICTURES))
+    def _values(self, inputs: Inputs) -> Tensor:
+        return self._model.networks.read(upload(inputs, self._device))
 
     # Contexts
 
@@ -125,13 +81,19 @@ class CUDOS(Encoder[CudosSettings]):
         if event := decision.event:
             self._events.append(event)
             self._take_snapshot()
+            if self._settings.turn_axes:
+                self._turning.settle(self._model.active()[decision.left], decision.left)
             if event.context == self._model.contexts:
                 self._model.add_context(parent=decision.left)
                 if self._adds_no_factor(event):
                     self._model.seal_free_dimensions()
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps
-        self._learn(decision.blocks)
+        for block in decision.blocks:
+            self._learn([block])
+            if self._settings.turn_axes:
+                rng = generator(self._settings.seed, "axes", self._steps)
+                self._turning.update(self._model.active()[self._tracker.current], rng)
 
     def _adds_no_factor(self, event: Event) -> bool:
         """Whether a model that has settled on its dimensions draws the new images as well."""
@@ -142,32 +104,49 @@ class CUDOS(Encoder[CudosSettings]):
     def _take_snapshot(self) -> None:
         self._snapshot, self._snapshot_step = self._model.snapshot(), self._steps
 
-    def _error(self, images: Images, context: int) -> Tensor:
+    def _error(self, inputs: Inputs, context: int) -> Tensor:
         """Eq. 5's reconstruction error under one context's spikes, on a log scale."""
         networks, active = self._model.networks, self._model.active()[context]
 
-        def log_error(chunk: Images) -> Tensor:
-            pixels = self._pixels(chunk)
-            drawn = networks.decode(networks.encode(pixels)[0] * active).sigmoid_()
-            return (drawn.sub_(pixels).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
+        def log_error(chunk: Inputs) -> Tensor:
+            values = self._values(chunk)
+            drawn = networks.expected(networks.decode(networks.encode(values)[0] * active))
+            return (drawn.sub_(values).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
 
-        stride = max(1, min(2, len(images) // _SCORED_IMAGES))
-        return self._finite(self._in_shards(log_error, images[::stride]))
+        stride = max(1, min(2, len(inputs) // _SCORED_IMAGES))
+        return self._finite(self._in_shards(log_error, inputs[::stride]))
 
     # Learning
+
+    def _learn(self, blocks: Iterable[Block]) -> None:
+        settings, context = self._settings, self._tracker.current
+        for block in blocks:
+            rng = generator(settings.seed, "block", self._steps)
+            if isinstance(networks := self._model.networks, FeatureAutoencoder) and not context:
+                networks.measure(upload(block.inputs, self._device))
+            super()._learn([block])
+            if self._gallery:
+                self._gallery.offer(block, context, rng)
+                super()._learn(self._rehearsals(self._gallery, len(block), rng))
+
+    def _rehearsals(self, gallery: Gallery, new: int, rng: np.random.Generator) -> Iterator[Block]:
+        """A folder of photographs is too few steps in one pass, and steps on features are cheap."""
+        size, youth = self._settings.batch_size, 2 * self._settings.spike_warmup
+        for _ in range(min(_REHEARSALS * new // size, youth - (self._steps - self._context_step))):
+            yield gallery.draw(self._tracker.current, size, rng)
 
     def _step(self, batch: Block, rng: np.random.Generator) -> Tensor:
         settings, model, context = self._settings, self._model, self._tracker.current
         if settings.snapshot_every and self._steps - self._snapshot_step >= settings.snapshot_every:
             self._take_snapshot()
-        if not self._steps:
+        if settings.draws and not self._steps:
             model.networks.centre_on(self._pixels(batch.images))
         ranks, age = self._ranks, self._steps - self._context_step
-        pixels = self._pixels(batch.images[ranks.shard(len(batch))])
+        values = self._values(batch.inputs[ranks.shard(len(batch))])
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
         warmup = settings.spike_warmup
         phase = TrainingPhase(context, age < warmup, age < _HEAD_START * warmup, maturity)
-        outcome = evaluate(model, self._snapshot, pixels, phase, settings, ranks.own(rng))
+        outcome = evaluate(model, self._snapshot, values, phase, settings, ranks.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
         if phase.warming_up:
             model.spike_logits[context].grad = None
@@ -179,17 +158,11 @@ class CUDOS(Encoder[CudosSettings]):
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
         model.update_map(outcome.codes, outcome.contexts, width, ranks)
         model.update_power(power, context)
+        if settings.turn_axes:
+            mean, log_variance, _ = outcome.posterior
+            own = torch.stack([mean, (0.5 * log_variance).exp()], 1).detach()
+            self._turning.note(ranks.join(own, len(batch)))
         return loss
-
-    # Describing
-
-    def _details(self, pictures: int) -> State:
-        model, details = self._model, stream_history(self._tracker, len(self._batcher.waiting))
-        for k, context in enumerate(details["contexts"]):
-            context["active_dims"] = model.active()[k].nonzero().flatten().tolist()
-            context |= {"spikes": model.spike(k).tolist(), "map_usage": model.usage[k].tolist()}
-        age = self._steps - self._context_step
-        return details | {"map_codes": model.map.nodes().mean.tolist(), "newest_context_steps": age}
 
     # Saving
 
@@ -204,6 +177,8 @@ class CUDOS(Encoder[CudosSettings]):
             "snapshot_step": self._snapshot_step,
             "context_step": self._context_step,
             "task_ended": self._tracker.task_ended,
+            "turning": module_state(self._turning) if self._settings.turn_axes else None,
+            "gallery": self._gallery and self._gallery.state(),
         }
 
     def _restore_method(self, state: State) -> None:
@@ -212,6 +187,10 @@ class CUDOS(Encoder[CudosSettings]):
         self._tracker.restore(state["tracker"])
         self._snapshot_step, self._context_step = state["snapshot_step"], state["context_step"]
         self._tracker.task_ended = state["task_ended"]
+        if state.get("turning"):
+            restore_module(self._turning, state["turning"])
+        if self._gallery:
+            self._gallery.restore(state["gallery"])
 
 
 def _best_fit(mismatches: Sequence[float]) -> int | None:

@@ -1,132 +1,153 @@
-"""CUDOS's generative model: the networks, the map, and one spike vector for each context."""
+"""CUDOS as its users see it: settings, codes, pictures and its description."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
-from everlearn._core.seeds import generator
-from everlearn._cudos.settings import CudosSettings
-from everlearn._data.decode import ImageSpec
-from everlearn._learner.encoder import build_networks
+from everlearn._core.block import Block, Images, Inputs, State, join
+from everlearn._core.files import PathLike
+from everlearn._core.settings import BY_PRESET
+from everlearn._cudos.gallery import nearest
+from everlearn._cudos.learner import SpikeSlabLearner
+from everlearn._learner.graph import Graph, Traceable
+from everlearn._monitor.contexts.description import stream_history
 from everlearn._nn.devices import upload
-from everlearn._nn.process_group import ProcessGroup
-from everlearn._nn.som import SelfOrganisingMap
-from everlearn._nn.spike_slab import PRIOR_SPIKE, Draw, SpikeSlab, is_active
-from everlearn._nn.state import GrowingNetwork
-from everlearn._nn.subnormals import flush_tiny
+from everlearn._nn.feature_autoencoder import FeatureAutoencoder
 
-_SPIKE_LOGIT_LIMIT = 6.0
-_SEALED_LOGIT = -8.0  # beyond the limit, where learning cannot take a spike
-_OPEN_LOGIT = 4.0
-_USAGE_DECAY = 0.98
-_POWER_RATE = 0.1
-_LEAST_SIGNAL_TO_NOISE = 0.7
+_TYPICAL_PICTURES = 12
 
 
-class CudosNetwork(GrowingNetwork):
-    usage: Tensor
-    """(contexts, nodes): how often each node has lately won a code of each context."""
-    power: Tensor
-    """(contexts, 2, latents): the recent mean square of the posterior means, and of their noise."""
+class CUDOS(SpikeSlabLearner):
+    """Learns the factors behind unlabelled images, and opens new dimensions for new factors.
 
-    def __init__(self, settings: CudosSettings, shape: ImageSpec) -> None:
-        super().__init__()
-        seed, latents = settings.seed, settings.latents
-        self.networks = build_networks(settings, shape)
-        if settings.self_organising:
-            self.map = SelfOrganisingMap(settings.map_size, latents, generator(seed, "map"))
-        else:
-            self.map = SelfOrganisingMap(1, latents, None)
-        self._has_spikes = settings.spike_and_slab
-        self._starts_open = settings.spike_warmup > 0 or not settings.spike_and_slab
-        first = torch.full((latents,), PRIOR_SPIKE, dtype=torch.float32).logit()
-        if self._starts_open:
-            first.fill_(_OPEN_LOGIT)
-        self.spike_logits = nn.ParameterList([nn.Parameter(first, self._has_spikes)])
-        self.register_buffer("usage", first.new_zeros(1, self.map.side**2))
-        self.register_buffer("power", first.new_zeros(1, 2, latents))
+    Args:
+        backbone: What it reads. `"dense"`, the default, is a network on pixels, for simple scenes.
+            The others are a pretrained model's name or folder, `"patches"` and `"vectors"`.
+        seed: Fixes all randomness. 0 by default.
+        preset: `"paper"` has the source's networks and sizes, which need a GPU.
+        device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
+        latents: Dimensions for all contexts together. By default 15 on pixels, and else 32.
+        image_size: The side of the working size. By default from the backbone and the images.
+        max_contexts: Growth stops here. 10 by default.
+        **settings: The rest, which `docs/settings.md` lists.
+    """
+
+    def __init__(
+        self,
+        *,
+        backbone: PathLike = BY_PRESET,
+        seed: int = BY_PRESET,
+        preset: Literal["cpu", "paper"] = "cpu",
+        device: str = BY_PRESET,
+        latents: int = BY_PRESET,
+        image_size: int | None = BY_PRESET,
+        max_contexts: int = BY_PRESET,
+        **settings: Any,
+    ) -> None:
+        own = {"backbone": backbone, "latents": latents, "max_contexts": max_contexts}
+        common = {"seed": seed, "preset": preset, "device": device, "image_size": image_size}
+        super().__init__(**own, **common, **settings)
+
+    def end_task(self) -> Self:
+        """Say that the next images belong to another context. Also flushes."""
+        return self._end_task()
+
+    # Codes and pictures. Until `_shown`, a picture is a code in the networks' own coordinates.
+
+    def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Where no context's spike is on, the posterior is a point mass at zero."""
+        mean, log_variance = self._model.networks.encode(pixels)
+        used, axes = self._active().any(0), self._turning.axes
+        mean, deviation = mean.where(used, 0), (0.5 * log_variance).exp().where(used, 0)
+        return axes(mean), axes.deviations(mean, deviation)
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self._turning.axes.undo(codes)
+
+    def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
+        drawn = self._model.draw_from_prior(contexts, rng).code
+        if not self._shows_thumbnails:
+            return drawn
+        kept, codes = self._kept()
+        among = self._decode(codes.to(self._device))
+        is_foreign = contexts[:, None] != upload(kept.targets, self._device)
+        return among[nearest(drawn, among, is_foreign)]
+
+    def _shown(self, decode: Callable[[Any], Tensor], rows: Any) -> Images:
+        networks = self._model.networks
+        if self._shows_thumbnails:
+            kept, codes = self._kept()
+            among = self._decode(codes.to(self._device))
+            slots = self._in_chunks(lambda chunk: nearest(decode(chunk), among), rows)
+            return kept.images.take(slots.tolist(), axis=0)
+        if isinstance(networks, FeatureAutoencoder):
+            to_rows = networks.rows
+            return self._in_chunks(lambda c: to_rows(networks.decode(decode(c))), rows).numpy()
+        return super()._shown(lambda chunk: networks.decode(decode(chunk)), rows)
 
     @property
-    def contexts(self) -> int:
-        return len(self.spike_logits)
+    def _shows_thumbnails(self) -> bool:
+        return bool(self._gallery and self.image_shape_)
 
-    def add_context(self, parent: int) -> None:
-        """Spikes are inherited, or the model would abandon its old dimensions; free ones reopen."""
-        inherited = self.spike_logits[parent].detach().clone()
-        if self._starts_open:
-            inherited.clamp_(min=_OPEN_LOGIT)
-        self.spike_logits.append(nn.Parameter(inherited, self._has_spikes))
-        self.usage = nn.functional.pad(self.usage, (0, 0, 0, 1))
-        self.power = torch.cat([self.power, self.power[parent, None]])
+    def _copy_errors(self, block: Block) -> NDArray[np.float64]:
+        if not self._gallery:
+            return super()._copy_errors(block)
 
-    def seal_free_dimensions(self) -> None:
-        """Keep the newest context for good to the dimensions that earlier ones use."""
-        if self._has_spikes:
-            free = self.active()[:-1].amax(0) == 0
-            self.spike_logits[-1].detach().masked_fill_(free, _SEALED_LOGIT)
+        def errors(inputs: Inputs) -> Tensor:
+            values = self._values(inputs)
+            copies = self._model.networks.decode(self._redraw(values))
+            return (copies - values).square().mean((1, 2, 3))
 
-    @contextmanager
-    def bounded_spikes(self, context: int) -> Iterator[None]:
-        """Whatever moves the context's spikes, they end within bounds, and sealed ones stay."""
-        logits = self.spike_logits[context].detach()
-        sealed = logits < -_SPIKE_LOGIT_LIMIT
-        yield
-        logits.clamp_(-_SPIKE_LOGIT_LIMIT, _SPIKE_LOGIT_LIMIT).masked_fill_(sealed, _SEALED_LOGIT)
+        return self._in_chunks(errors, self._inputs(block)).double().numpy()
 
-    def spike(self, context: int) -> Tensor:
-        return torch.sigmoid(self.spike_logits[context])
+    def _kept(self) -> tuple[Block, Tensor]:
+        """The real images that it can show, and their codes."""
+        assert self._gallery
+        kept = self._gallery.block() or self._front_end.complete(self._unlearned())
+        return kept, self._in_chunks(lambda c: self._code(self._values(c)), kept.inputs)
 
-    def active(self) -> Tensor:
-        """(contexts, latents): 1 where the spike is on and the dimension carries a signal.
+    def _unlearned(self) -> Block:
+        return join([*self._tracker.held, self._batcher.waiting])
 
-        Spikes take hundreds of steps to close. Without the second condition, a short context
-        would claim every dimension and leave none for the next.
-        """
-        spikes = torch.stack(list(self.spike_logits)).detach().sigmoid()
-        signal = is_active(spikes) * self.power[:, 0] / (self.power[:, 1] + 1e-12)
-        least = (signal.amax(1, keepdim=True) / 2).clamp(max=_LEAST_SIGNAL_TO_NOISE)
-        return (signal >= least).float()
+    def _graph(self) -> Graph:
+        front_end, networks = self._front_end, self._model.networks
 
-    def posterior(self, pixels: Tensor, context: int) -> SpikeSlab:
-        return SpikeSlab(*self.networks.encode(pixels), self.spike(context))
+        def codes(batch: Tensor) -> tuple[Tensor]:
+            inputs = front_end.trace(batch).inputs if front_end.width else batch
+            return (self._code(networks.read(inputs)),)
 
-    def noise(self, count: int, rng: np.random.Generator) -> Tensor:
-        return upload(rng.standard_normal((count, len(self.spike_logits[0]))), self.usage.device)
+        module = Traceable(codes, [self._model, self._turning, *front_end.modules()])
+        metadata = {"active_dims": self.active_dims_}
+        return Graph(module, ("codes",), metadata, self.sample(_TYPICAL_PICTURES))
 
-    def draw(self, posterior: SpikeSlab, rng: np.random.Generator) -> Draw:
-        normal = self.noise(len(posterior.mean), rng)
-        if not self._has_spikes:
-            return Draw(torch.ones_like(normal), posterior.slab(normal))
-        return posterior.draw(normal, upload(rng.random(normal.shape), normal.device))
+    # Describing
 
-    def draw_from_prior(self, contexts: Tensor, rng: np.random.Generator) -> Draw:
-        """Eq. 1 for each given context, from the nodes that won its data."""
-        cumulative = (self.usage + 1e-9).cumsum(1)[contexts]
-        picks = upload(rng.random((len(contexts), 1)), contexts.device) * cumulative[:, -1:]
-        nodes = self.map.nodes().rows((cumulative < picks).sum(1))
-        return Draw(self.active()[contexts], nodes.slab(self.noise(len(contexts), rng)))
+    def _details(self, pictures: int) -> State:
+        model, details = self._model, stream_history(self._tracker, len(self._batcher.waiting))
+        for k, context in enumerate(details["contexts"]):
+            context["active_dims"] = self.active_dims_[k]
+            context |= {"spikes": model.spike(k).tolist(), "map_usage": model.usage[k].tolist()}
+        axes = self._turning.axes
+        return details | {
+            "map_codes": axes(model.prototypes()).tolist(),
+            "newest_context_steps": self._steps - self._context_step,
+            "draws": self._settings.draws,
+            "rings": [{"angle": j, "radius": int(axes.partners[j])} for j in axes.angles],
+            "lineups": self._lineups(pictures) if pictures else [],
+        }
 
-    def update_power(self, squares: Tensor, context: int) -> None:
-        self.power[context].lerp_(squares, _POWER_RATE)
-        flush_tiny([self.power])
-
-    @torch.no_grad()
-    def update_map(self, draw: Draw, contexts: Tensor, width: float, ranks: ProcessGroup) -> None:
-        winners, totals, mass = self.map.assign(draw, width)
-        wins = torch.zeros_like(self.usage)
-        wins.index_put_((contexts, winners), wins.new_ones(()), accumulate=True)
-        ranks.all_reduce([totals, mass, wins])
-        self.map.update(totals, mass)
-        self.usage = torch.where(
-            wins.any(1, keepdim=True), self.usage * _USAGE_DECAY + wins, self.usage
-        )
-        flush_tiny([self.usage])
-
-
-@torch.no_grad()
-def mean_squares(posterior: SpikeSlab) -> Tensor:
-    """(2, latents): a batch's share of `Model.power`."""
-    return torch.stack([posterior.mean.square(), posterior.log_variance.exp()]).mean(1)
+    def _lineups(self, count: int) -> list[State]:
+        """For each dimension in use, kept thumbnails at its two ends and at even steps between."""
+        if not self._shows_thumbnails:
+            return []
+        kept, codes = self._kept()
+        lineups = []
+        for dimension in sorted({j for active in self.active_dims_ for j in active}):
+            values, order = (part.numpy() for part in codes[:, dimension].sort())
+            steps = abs(np.linspace(values[0], values[-1], count)[:, None] - values).argmin(1)
+            rows = {"low": order[:count], "high": order[-count:], "steps": order[steps]}
+            lineups.append({"dimension": dimension} | {k: kept.images[v] for k, v in rows.items()})
+        return lineups

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from everlearn._core.compat import Legacy
 from everlearn._cudos import separation
-from everlearn._cudos.model import CudosNetwork
+from everlearn._cudos.network import CudosNetwork
 from everlearn._cudos.settings import CudosSettings
 from everlearn._nn.devices import upload
 from everlearn._nn.pixels import tint
@@ -63,9 +63,13 @@ def evaluate(
     """New, replayed and combined samples share one pass through each network."""
     context, warming_up, just_begun, maturity = phase
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
-    replay = _replay(snapshot, extra, rng) if snapshot and settings.replay_weight else None
+    as_published = Legacy.FIRST_OBJECTIVE not in settings.legacy
+    replays = snapshot if settings.replay_weight else None
+    replay = _replay(replays, extra, rng, as_published) if replays else None
     shown = torch.cat([pixels, replay.pixels]) if replay else pixels
-    encoded = model.posterior(tint(shown, settings.input_noise, rng), context)
+    if settings.draws:
+        shown = tint(shown, settings.input_noise, rng)
+    encoded = model.posterior(shown, context)
     posterior = encoded.rows(slice(count))
     draw = model.draw(posterior, rng)
 
@@ -79,7 +83,7 @@ def evaluate(
         past = used * is_active(posterior.spike)
         if settings.head_start and just_begun:
             code = code * separation.with_one_more(used)
-        if settings.anchor_weight:
+        if settings.anchor_weight and settings.draws:
             misfit = separation.anchor(snapshot.networks, draw, past, pixels)
             losses["anchor"] = settings.anchor_weight * misfit
         if settings.swap_weight and not warming_up:
@@ -100,14 +104,16 @@ def evaluate(
         shared = shared_mask(posterior.spike, node.spike, settings)
         if settings.reuse_weight:
             old = snapshot.posterior(pixels, 0).slab(model.noise(count, rng))
-            weight = settings.reuse_weight * (1 if warming_up else settings.reuse_after_warmup)
+            is_relaxed = settings.draws and not warming_up
+            weight = settings.reuse_weight * (settings.reuse_after_warmup if is_relaxed else 1)
             losses["reuse"] = weight * ((draw.slab - old) * shared).square().sum(1).mean()  # Eq. 8
         if settings.disentangle_weight:
             combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
-            expected = snapshot.networks.decode(combined).sigmoid_()
+            combined = combined if as_published else combined.detach()
+            expected = snapshot.networks.expected(snapshot.networks.decode(combined))
             drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
     # The penalties suit three channels; against one, they would leave too few dimensions.
-    scale = settings.grey_weight if pixels.shape[1] == 1 else 1
+    scale = settings.grey_weight if settings.draws and pixels.shape[1] == 1 else 1
     losses |= _image_terms(model, drawings, scale)
     pixel_loss = losses["reconstruction"].detach() / pixels[0].numel() / scale
     return Losses(losses, pixel_loss, posterior, codes, contexts)
@@ -146,14 +152,16 @@ def shared_mask(spike: Tensor, old_spike: Tensor, settings: CudosSettings) -> Te
 
 def combine(node: SpikeSlab, draw: Draw, shared: Tensor, normal: Tensor) -> Tensor:
     """Eq. 9: the new image's code on the shared dimensions, and the old node's elsewhere."""
-    return torch.lerp(node.slab(normal) * is_active(node.spike), draw.code.detach(), shared)
+    return torch.lerp(node.slab(normal) * is_active(node.spike), draw.code, shared)
 
 
-def _replay(snapshot: CudosNetwork, count: int, rng: np.random.Generator) -> _Replay:
+def _replay(
+    snapshot: CudosNetwork, count: int, rng: np.random.Generator, own_spikes: bool
+) -> _Replay:
     """Eq. 6's samples, with every past context equally likely."""
     contexts = upload(rng.integers(snapshot.contexts, size=count), snapshot.usage.device)
-    draw = snapshot.draw_from_prior(contexts, rng)
-    return _Replay(contexts, draw, snapshot.networks.decode(draw.code).sigmoid_())
+    draw = snapshot.draw_from_prior(contexts, rng, own_spikes)
+    return _Replay(contexts, draw, snapshot.networks.expected(snapshot.networks.decode(draw.code)))
 
 
 def _image_terms(
@@ -163,7 +171,6 @@ def _image_terms(
     codes = [code for code, _, _ in drawings.values()]
     drawn = model.networks.decode(torch.cat(codes)).split([len(code) for code in codes])
     return {
-        name: functional.binary_cross_entropy_with_logits(logits, target, reduction="sum")
-        * (scale * weight / len(target))
+        name: model.networks.misfit(logits, target) * (scale * weight / len(target))
         for (name, (_, target, weight)), logits in zip(drawings.items(), drawn, strict=True)
     }

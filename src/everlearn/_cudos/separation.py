@@ -44,7 +44,7 @@ def swap(networks: Autoencoder, codes: Tensor, past: Tensor) -> Tensor:
     """Codes trade their past dimensions, and the encoder must read them off the pictures."""
     with torch.no_grad():
         mixed = torch.lerp(codes, codes.roll(1, 0), past)
-        pictures = networks.decode(mixed).sigmoid_()
+        pictures = networks.expected(networks.decode(mixed))
     return ((networks.encode(pictures)[0] - mixed) * past).square().sum(1).mean()
 
 

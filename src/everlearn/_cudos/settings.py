@@ -1,15 +1,20 @@
 """CUDOS's settings. `docs/settings.md` explains each."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field
 
+from everlearn._frontend.choice import FrontEndSettings
+from everlearn._frontend.patches import PatchDictionary
 from everlearn._learner.encoder import EncoderSettings
 from everlearn._monitor.contexts.tracker import TrackerSettings
+from everlearn._nn.autoencoder import AutoencoderName
+
+_ON_FEATURES = {"latents": 32}
 
 
-class CudosSettings(EncoderSettings, TrackerSettings):
+class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
         **EncoderSettings.PAPER,
         "beta": 1.0,
@@ -28,12 +33,13 @@ class CudosSettings(EncoderSettings, TrackerSettings):
         "head_start": False,
         "always_reopen": True,
         "grey_weight": 1.0,
+        "turn_axes": False,
     }
 
-    # Any less, and a run of one writer in MNIST's published order opens a context.
-    FEATURE_TOLERANCE: ClassVar[float] = 2.0
-    LASTING: ClassVar[int] = 64
+    NETWORKS: ClassVar[tuple[str, ...]] = get_args(AutoencoderName)
+    DICTIONARY = PatchDictionary
 
+    backbone: str = "dense"  # type: ignore[assignment]
     max_contexts: int = Field(default=10, ge=1)
     beta: float = Field(default=0.6, ge=0)
     independence: float = Field(default=4.0, ge=0)
@@ -58,7 +64,33 @@ class CudosSettings(EncoderSettings, TrackerSettings):
     head_start: bool = True
     always_reopen: bool = False
     grey_weight: float = Field(default=4.0, gt=0)
+    turn_axes: bool = True
+
+    @property
+    def draws(self) -> bool:
+        """Whether the networks read pixels, and so can make pictures."""
+        return self.front_end == "pixels"
+
+    # On pixels, any less would open a context for one writer's run in MNIST's published order.
+
+    @property
+    def feature_tolerance(self) -> float:
+        return super().feature_tolerance * (2 if self.draws else 1)
+
+    @property
+    def lasting(self) -> int:
+        return 64 * self.patience if self.draws else super().lasting
 
     def patch_atoms(self, side: int) -> int:
-        """For the change test alone, which needs few."""
-        return 16
+        """Beside pixels they are for the change test alone, which needs few."""
+        return 16 if self.draws else super().patch_atoms(side)
+
+    def without_effect(self) -> dict[str, str]:
+        for_pixels = ("input_noise", "anchor_weight", "grey_weight", "reuse_after_warmup")
+        cause = "the networks read features, not pixels"
+        return super().without_effect() | dict.fromkeys(() if self.draws else for_pixels, cause)
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> Self:
+        settings = super().resolve(given)
+        return settings if settings.draws else super().resolve({**_ON_FEATURES, **given})

@@ -1,6 +1,7 @@
 """What a caller passes as `images` and `labels`, in parts that are small enough to hold."""
 
 from collections.abc import Callable, Collection, Iterator, Sized
+from contextlib import suppress
 from itertools import islice, starmap
 from typing import Any, NamedTuple, TypeVar
 
@@ -60,6 +61,14 @@ def in_epochs(
             yield from held
 
 
+def known_length(images: ImagesLike) -> int | None:
+    """In images. A `DataLoader` counts batches, and an array of no dimensions refuses to count."""
+    if isinstance(images, Sized) and not hasattr(images, "sampler"):
+        with suppress(TypeError):
+            return len(images)
+    return None
+
+
 def _is_lazy(images: ImagesLike) -> bool:
     is_whole = isinstance(images, Collection | Block | Dataset) or hasattr(images, "__array__")
     return hasattr(images, "column_names") or not is_whole
@@ -72,8 +81,8 @@ def _one_each(labels: LabelsLike, images: ImagesLike) -> bool:
 def _lazy_parts(images: ImagesLike, labels: LabelsLike) -> Iterator[Part]:
     items = items_of(images)
     given = None if labels is None else iter(label_values(labels))
-    if isinstance(labels, Sized) and isinstance(images, Sized) and not hasattr(images, "sampler"):
-        check_count(len(images), len(labels))
+    if isinstance(labels, Sized) and (count := known_length(images)) is not None:
+        check_count(count, len(labels))
     start = 0
     while True:
         held, is_last = _take(items, start)

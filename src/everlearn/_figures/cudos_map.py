@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import Images, Indices
-from everlearn._cudos.learner import CUDOS
+from everlearn._cudos.model import CUDOS
 
 NO_OWNER = -1
 _LEAST_OCCUPANCY = 0.05  # of an even share; old wins fade but never reach zero
@@ -40,8 +40,7 @@ def view_map(model: CUDOS) -> MapView:
     occupancy = wins / wins.sum(axis=1, keepdims=True).clip(min=1e-9)
     owned = occupancy.max(axis=0) >= _LEAST_OCCUPANCY / len(codes)
     owners = np.where(owned, occupancy.argmax(axis=0), NO_OWNER)
-    shown = np.where(owned[:, None], active[owners], active.any(axis=0))
-    prototypes, grid = model.inverse_transform(codes * shown), (math.isqrt(len(codes)),) * 2
+    prototypes, grid = model.inverse_transform(codes), (math.isqrt(len(codes)),) * 2
     return MapView(
         prototypes=prototypes.reshape(*grid, *prototypes.shape[1:]),
         owners=owners.reshape(grid),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
 from everlearn._core.seeds import generator
-from everlearn._cudos.learner import CUDOS
+from everlearn._cudos.model import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._figures.cudos_map import NO_OWNER, MapView, view_map
 from everlearn._figures.pictures import Coder

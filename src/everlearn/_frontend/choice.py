@@ -18,7 +18,7 @@ from everlearn._frontend.filters import Filters
 from everlearn._frontend.hub import locate
 from everlearn._frontend.names import BUILT_IN, settle_backbone
 from everlearn._frontend.patch_front_end import FilterBank, PatchFrontEnd
-from everlearn._frontend.patches import PatchDictionary
+from everlearn._frontend.patches import MirroredDictionary, PatchDictionary
 from everlearn._frontend.pretrained import PretrainedFrontEnd, record_of, reopen_backbone
 from everlearn._frontend.speeds import LARGEST_SIDE, Speed, precision_for, side_for
 from everlearn._frontend.vectors import VectorFrontEnd, as_vectors
@@ -34,6 +34,10 @@ class FrontEndSettings(Settings):
 
     PREVIEWS: ClassVar[bool] = True
     """Whether a pretrained front end keeps thumbnails to show."""
+    NETWORKS: ClassVar[tuple[str, ...]] = BUILT_IN
+    """The values of `backbone` that name a network on pixels."""
+    DICTIONARY: ClassVar[type[PatchDictionary]] = MirroredDictionary
+    """Whatever looks for changes takes the plain one, to which a mirror image is new."""
 
     backbone: str | None = None
     sharp_enlarging: bool = False
@@ -41,7 +45,7 @@ class FrontEndSettings(Settings):
 
     @property
     def front_end(self) -> Kind:
-        if self.backbone is None or self.backbone in BUILT_IN:
+        if self.backbone is None or self.backbone in self.NETWORKS:
             return "pixels"
         if self.backbone == "patches":
             return "patches"
@@ -56,6 +60,7 @@ class FrontEndSettings(Settings):
         return LARGEST_SIDE if self.pretrained else super().largest_side
 
     def patch_atoms(self, side: int) -> int:
+        """The size of a new front end's patch dictionary at this working size; 0 for none."""
         return atoms_for(side) if self.front_end == "patches" else 0
 
     def without_effect(self) -> dict[str, str]:
@@ -66,7 +71,7 @@ class FrontEndSettings(Settings):
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         named = given.get("backbone") in ("patches", "vectors")
-        return super().resolve(given if named else settle_backbone(given))
+        return super().resolve(given if named else settle_backbone(given, cls.NETWORKS))
 
 
 def atoms_for(side: int, scale: float = 1) -> int:
@@ -89,9 +94,11 @@ def new_front_end(settings: Settings, first: ImagesLike, device: torch.device) -
     if not isinstance(first, ImageSpec):
         first = working_shape(as_pictures(first), settings.image_size, settings.channels)
     spec = _with_filter(settings, first)
-    atoms, seed = settings.patch_atoms(spec.side), derive_seed(settings.seed, "patches")
+    if not (isinstance(settings, FrontEndSettings) and (atoms := settings.patch_atoms(spec.side))):
+        return PixelFrontEnd(spec)
+    seed = derive_seed(settings.seed, "patches")
     with torch.inference_mode(False), full_precision():
-        bank = PatchDictionary.learn(spec.side, spec.channels, atoms, seed) if atoms else None
+        bank = settings.DICTIONARY.learn(spec.side, spec.channels, atoms, seed)
     return _without_download(settings, spec, bank)
 
 
@@ -107,9 +114,12 @@ def saved_front_end(
         return PretrainedFrontEnd(
             record, spec, reopen_backbone(record, spec, device), previews=settings.PREVIEWS
         )
+    if not state:
+        return PixelFrontEnd(spec)
     if "kernels" in state:
         return _without_download(settings, spec, Filters(state))
-    return _without_download(settings, spec, PatchDictionary.from_state(state) if state else None)
+    kind = MirroredDictionary if "textures" in state else PatchDictionary
+    return _without_download(settings, spec, kind.from_state(state))
 
 
 def _new_pretrained(
@@ -124,9 +134,7 @@ def _new_pretrained(
     return PretrainedFrontEnd(record_of(backbone), spec, backbone, previews=settings.PREVIEWS)
 
 
-def _without_download(settings: Settings, spec: ImageSpec, bank: FilterBank | None) -> FrontEnd:
-    if bank is None:
-        return PixelFrontEnd(spec)
+def _without_download(settings: Settings, spec: ImageSpec, bank: FilterBank) -> FrontEnd:
     return PatchFrontEnd(spec, bank, beside_pixels=_kind(settings) == "pixels")
 
 

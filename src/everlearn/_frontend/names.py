@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,16 +14,16 @@ USUAL_BACKBONE = "facebook/dinov2-small"
 _PRETRAINED_SHAPE = {"channels": 3, "sharp_enlarging": True}
 
 
-def settle_backbone(given: Mapping[str, Any]) -> Mapping[str, Any]:
+def settle_backbone(given: Mapping[str, Any], networks: Sequence[str]) -> Mapping[str, Any]:
     """Settings in which a pretrained backbone has its lasting name, and reads colour."""
     backbone = given.get("backbone")
-    if not isinstance(backbone, str | os.PathLike) or backbone in BUILT_IN:
+    if not isinstance(backbone, str | os.PathLike) or backbone in networks:
         return given
     shape = {key: usual for key, usual in _PRETRAINED_SHAPE.items() if given.get(key) is None}
-    return {**given, **shape, "backbone": _pretrained_name(backbone)}
+    return {**given, **shape, "backbone": _pretrained_name(backbone, networks)}
 
 
-def _pretrained_name(given: str | os.PathLike[str]) -> str:
+def _pretrained_name(given: str | os.PathLike[str], networks: Sequence[str]) -> str:
     """A folder's absolute path, which holds from any directory, or else `owner/model`."""
     name = os.fspath(given)
     folder = Path(name).expanduser() if name.startswith("~/") else Path(name)
@@ -32,9 +32,9 @@ def _pretrained_name(given: str | os.PathLike[str]) -> str:
         return str(folder.absolute())
     if "/" in name:
         return name
-    close = difflib.get_close_matches(name, BUILT_IN, n=1)
+    close = difflib.get_close_matches(name, networks, n=1)
     raise InputError(
         f"setting backbone={name!r}: {f'did you mean {close[0]!r}? ' if close else ''}"
-        f"give one of {', '.join(BUILT_IN)}, a folder that holds a pretrained model, or a "
+        f"give one of {', '.join(networks)}, a folder that holds a pretrained model, or a "
         f"model's full name on the Hugging Face Hub, such as {USUAL_BACKBONE}"
     )

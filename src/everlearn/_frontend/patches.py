@@ -25,6 +25,7 @@ _NOISE_VARIANCE = 1e-3  # of pixels in 0..1; whitening does not amplify what is 
 _SOFTENING = 10.0  # added to a patch's squared length, so that flat patches stay weak
 _THRESHOLD = 0.1
 _REGIONS = 3  # along each side
+_PAIRS_PER_FACING = 8
 _FLOOR = 1e-4  # keeps the root from magnifying rounding errors near zero
 
 _PATCHES = 4096
@@ -43,19 +44,9 @@ class PatchDictionary:
 
     @classmethod
     def learn(cls, image_side: int, channels: int, atoms: int, seed: int) -> Self:
-        rng, side = generator(seed, "patches"), 5 if image_side >= 16 else 3
-        patches = _synthetic_patches(_PATCHES, side, channels, rng)
-        rows = torch.from_numpy(patches.reshape(len(patches), -1)).double() / 255
-
-        variances, axes = torch.linalg.eigh(rows.T.cov())
-        whitening = (axes / (variances + _NOISE_VARIANCE).sqrt())[:, -_DIRECTIONS:]
-        offset = -rows.mean(0) @ whitening
-        whitened = _soften((rows @ whitening + offset).float())
-        return cls(
-            (whitening.T / 255).float().reshape(-1, channels, side, side),
-            offset.float(),
-            _spherical_k_means(whitened, atoms, rng).T,
-        )
+        rng = generator(seed, "patches")
+        whitening, offset, whitened = _whiten(_synthetic_patches(image_side, channels, rng))
+        return cls(whitening, offset, _spherical_k_means(_soften(whitened), atoms, rng))
 
     def __call__(self, images: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
@@ -72,21 +63,87 @@ class PatchDictionary:
         return features
 
     def _features(self, images: Tensor) -> Tensor:
+        return (self._by_region(self._patches(images)).flatten(1) + _FLOOR).sqrt()
+
+    def _patches(self, images: Tensor) -> Tensor:
+        """(N, rows, columns, directions)."""
         maps = functional.conv2d(_reduce(images).permute(0, 3, 1, 2), self._whitening, self._offset)
-        responses = (_soften(maps.permute(0, 2, 3, 1)) @ self._atoms).permute(0, 3, 1, 2)
+        return _soften(maps.permute(0, 2, 3, 1))
+
+    def _by_region(self, patches: Tensor) -> Tensor:
+        """(N, 2 signs, atoms, regions, regions): how far responses pass the threshold."""
+        responses = (patches @ self._atoms).permute(0, 3, 1, 2)
         # relu(x - t) is max(x, t) - t, and t can be taken off after pooling.
         above = _pool(responses.clamp(min=_THRESHOLD))
         below = _pool(responses.clamp_(max=-_THRESHOLD))
-        return (torch.cat([above, -below], dim=1).flatten(1) + (_FLOOR - _THRESHOLD)).sqrt()
+        return torch.stack([above, -below], dim=1) - _THRESHOLD
 
     def state(self) -> State:
         return {"whitening": self._whitening, "offset": self._offset, "atoms": self._atoms}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(
-            *(torch.as_tensor(state[key]).clone() for key in ("whitening", "offset", "atoms"))
+        return cls(**{name: torch.as_tensor(values).clone() for name, values in state.items()})
+
+
+class MirroredDictionary(PatchDictionary):
+    """For telling classes apart, which seldom turns on which way a thing faces.
+
+    The second half of the atoms are the mirror images of the first. Most such pairs share their
+    columns, which leaves room for many more `textures`: atoms that are pooled over the whole image.
+    """
+
+    def __init__(self, whitening: Tensor, offset: Tensor, atoms: Tensor, textures: Tensor) -> None:
+        super().__init__(whitening, offset, atoms)
+        self._textures = textures.contiguous()
+        pairs = atoms.shape[1] // 2
+        self._facing = -(-pairs // _PAIRS_PER_FACING)  # these tell a b from a d
+        self.width = 2 * (pairs + self._facing) * _REGIONS**2 + 2 * textures.shape[1]
+
+    @classmethod
+    def learn(cls, image_side: int, channels: int, atoms: int, seed: int) -> Self:
+        rng = generator(seed, "patches")
+        patches = _synthetic_patches(image_side, channels, rng)
+        whitening, offset, whitened = _whiten(np.concatenate([patches, patches[..., ::-1]]))
+        plain, flipped = whitened.double().chunk(2)
+        mirror = torch.linalg.solve(plain.T @ plain, plain.T @ flipped).float()
+        rows = _soften(plain.float())
+        placed, textures = (
+            _spherical_k_means(rows, count, rng) for count in (atoms // 2, 2 * atoms)
         )
+        return cls(whitening, offset, *(torch.cat([a, mirror @ a], 1) for a in (placed, textures)))
+
+    def _features(self, images: Tensor) -> Tensor:
+        patches = self._patches(images)
+        plain, mirrored = self._by_region(patches).chunk(2, dim=2)
+        mirrored, facing = mirrored.flip(4), self._facing
+        shared = (plain[:, :, facing:] + mirrored[:, :, facing:]) / 2
+        placed = torch.cat([plain[:, :, :facing], mirrored[:, :, :facing], shared], dim=2)
+        overall = self._overall(patches[:, ::2, ::2].flatten(1, 2))
+        return (torch.cat([placed.flatten(1), overall], dim=1) + _FLOOR).sqrt()
+
+    def _overall(self, patches: Tensor) -> Tensor:
+        """For each sign and pair, the mean and the root mean square of the excess."""
+        responses, count = patches @ self._textures, patches.shape[1]
+        columns = []
+        for excess in ((responses - _THRESHOLD).relu_(), responses.add_(_THRESHOLD).clamp_(max=0)):
+            mean = excess.sum(1).unflatten(1, (2, -1)).mean(1).abs() / count
+            square = excess.square_().sum(1).unflatten(1, (2, -1)).mean(1) / count
+            columns += [mean, (square + _FLOOR**2).sqrt()]
+        return torch.cat(columns, dim=1)
+
+    def state(self) -> State:
+        return {**super().state(), "textures": self._textures}
+
+
+def _whiten(patches: NDArray[np.float32]) -> tuple[Tensor, Tensor, Tensor]:
+    """The kernels and offsets that whiten patches of bytes, and what they make of these."""
+    rows = torch.from_numpy(patches.reshape(len(patches), -1)).double() / 255
+    variances, axes = torch.linalg.eigh(rows.T.cov())
+    whitening = (axes / (variances + _NOISE_VARIANCE).sqrt())[:, -_DIRECTIONS:]
+    offset = -rows.mean(0) @ whitening
+    kernels = (whitening.T / 255).float().reshape(-1, *patches.shape[1:])
+    return kernels, offset.float(), (rows @ whitening + offset).float()
 
 
 def _soften(whitened: Tensor) -> Tensor:
@@ -121,9 +178,10 @@ def _pool(maps: Tensor) -> Tensor:
 
 
 def _synthetic_patches(
-    count: int, side: int, channels: int, rng: np.random.Generator
+    image_side: int, channels: int, rng: np.random.Generator
 ) -> NDArray[np.float32]:
     """Soft edges and bars laid over one another, mostly faint and grey, as in photographs."""
+    count, side = _PATCHES, 5 if image_side >= 16 else 3
 
     def colours(spread: float) -> NDArray[np.float64]:
         grey, hue = rng.normal(size=(count, 1, 1, 1)), rng.normal(size=(count, channels, 1, 1))
@@ -142,11 +200,11 @@ def _synthetic_patches(
 
 
 def _spherical_k_means(rows: Tensor, count: int, rng: np.random.Generator) -> Tensor:
-    """Directions of unit length. A row and its negative belong to the same one."""
+    """Columns of unit length. A row and its negative belong to the same one."""
     atoms = functional.normalize(torch.from_numpy(rng.normal(size=(count, rows.shape[1]))).float())
     for _ in range(_ROUNDS):
         nearest = torch.from_numpy((rows @ atoms.T).abs_().numpy().argmax(1))
         responses = (rows * atoms[nearest]).sum(1, keepdim=True)
         # The old atom stays in the sum, which keeps one that drew no row.
         atoms = functional.normalize(atoms.index_add(0, nearest, rows * responses))
-    return atoms
+    return atoms.T

@@ -17,10 +17,11 @@ from everlearn._core.block import Block, Images, Indices, State, join
 from everlearn._core.errors import InputError, NotFittedError, warn_caller
 from everlearn._core.events import Event, event_from_json
 from everlearn._core.files import PathLike
+from everlearn._core.progress import Callback
 from everlearn._core.seeds import generator
 from everlearn._core.settings import BY_PRESET, Settings
 from everlearn._data.decode import ImageSpec
-from everlearn._data.feed import in_epochs
+from everlearn._data.feed import in_epochs, known_length
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, LabelsLike
 from everlearn._frontend.base import FrontEnd
@@ -29,6 +30,7 @@ from everlearn._learner.batcher import Batcher
 from everlearn._learner.divergence import DivergenceGuard
 from everlearn._learner.graph import Graph
 from everlearn._learner.journal import Journal, detached, synchronised
+from everlearn._learner.reporter import Reporter
 from everlearn._nn.devices import full_precision, resolve_device, upload
 from everlearn._nn.pixels import images_per_query, to_unit
 from everlearn._nn.process_group import SINGLE_PROCESS
@@ -132,7 +134,13 @@ class Learner(ABC, Generic[SettingsT]):
             return summary | (self._details(pictures) if self._n_seen else {})
 
     def partial_fit(
-        self, images: ImagesLike, labels: LabelsLike = None, *, epochs: int = 1
+        self,
+        images: ImagesLike,
+        labels: LabelsLike = None,
+        *,
+        epochs: int = 1,
+        callback: Callback | None = None,
+        progress: bool = False,
     ) -> Self:
         """Learn from the next images of the stream, in the order given.
 
@@ -143,20 +151,30 @@ class Learner(ABC, Generic[SettingsT]):
             labels: One integer or string for each image, unless `images` holds (image, label)
                 pairs. Methods that use none ignore it.
             epochs: The number of passes; the same as making this call that many times.
+            callback: Called with a `Progress` after each block of images. It may question or save
+                the model. What it raises ends the call, and what was learned stays.
+            progress: Show a bar, in a notebook or a terminal.
         """
         if not isinstance(epochs, Integral) or epochs < 1:
             raise InputError(f"epochs must be a whole number of at least 1, not {epochs!r}")
-        with self._journal.stream_lock:
+        total = count * int(epochs) if (count := known_length(images)) is not None else None
+        with self._journal.stream_lock, self._reporter(total, callback, progress) as reporter:
             self._guard.check(self.n_seen_)
             for stream, names in in_epochs(self._lesson, images, labels, epochs):
                 if stream is not None:
-                    self._offer(stream, names)
+                    self._offer(stream, names, reporter)
         return self
 
-    def flush(self) -> Self:
-        """Learn from the images that are waiting for a full batch or held back as doubtful."""
-        if self.n_seen_:
-            self._change(self._flush)
+    def flush(self, *, callback: Callback | None = None) -> Self:
+        """Learn from the images that are waiting for a full batch or held back as doubtful.
+
+        Args:
+            callback: As for `partial_fit`, since this may settle a change.
+        """
+        with self._journal.stream_lock, self._reporter(0, callback) as reporter:
+            if self.n_seen_:
+                self._change(self._flush)
+                reporter.report(self._n_seen, self._events, self._guard.take_loss())
         return self
 
     @synchronised
@@ -232,7 +250,7 @@ class Learner(ABC, Generic[SettingsT]):
         self._front_end, self._has_front_end = front_end, True
         return stream
 
-    def _offer(self, stream: Block, labels: Sequence[Label]) -> None:
+    def _offer(self, stream: Block, labels: Sequence[Label], reporter: Reporter) -> None:
         if not self._keeps_sources:
             stream = replace(stream, sources=stream.sources[:0])
         done = 0
@@ -240,6 +258,14 @@ class Learner(ABC, Generic[SettingsT]):
             part = slice(done, done + (self._batcher.room if self._n_seen else 1))
             self._change(partial(self._take, join([stream[part]]), labels[part]))
             done = part.stop
+            if self._n_seen > 1 or done >= len(stream):  # the first image is taken alone
+                reporter.report(self._n_seen, self._events, self._guard.take_loss())
+
+    def _reporter(
+        self, total: int | None, callback: Callback | None, bar: bool = False
+    ) -> Reporter:
+        self._guard.take_loss()  # of an earlier call
+        return Reporter(self._n_seen, len(self._events), total, callback, bar)
 
     def _take(self, part: Block, labels: Sequence[Label]) -> None:
         if not self._n_seen:

@@ -16,9 +16,16 @@ class DivergenceGuard:
     def __init__(self, learning_rate: float, device: torch.device) -> None:
         self._learning_rate = learning_rate
         self.worst_loss = torch.zeros((), dtype=torch.float32, device=device)
+        self._latest: Tensor | None = None
 
     def note(self, loss: Tensor) -> None:
-        self.worst_loss = torch.maximum(self.worst_loss, loss.detach())
+        self._latest = loss.detach()
+        self.worst_loss = torch.maximum(self.worst_loss, self._latest)
+
+    def take_loss(self) -> Tensor | None:
+        """The latest, unless it has been taken."""
+        latest, self._latest = self._latest, None
+        return latest
 
     def note_scores(self, scores: Tensor) -> None:
         """If any is not finite, the weights that gave them have blown up."""

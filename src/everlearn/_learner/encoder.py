@@ -1,7 +1,7 @@
 """What the learners without labels share: their networks, their optimiser and their questions."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from everlearn._core.block import Images, State
+from everlearn._core.block import Block, Images, Inputs, State
 from everlearn._core.errors import InputError
 from everlearn._core.seeds import derive_seed, generator
 from everlearn._core.settings import Settings
@@ -102,32 +102,33 @@ class Encoder(Learner[EncoderSettingsT]):
     def posterior(self, images: ImagesLike) -> tuple[Codes, Codes]:
         """The means and standard deviations of all dimensions, each (N, latents)."""
         both = self._in_chunks(
-            lambda chunk: torch.stack(self._encode(self._pixels(chunk)), 1),
-            self._read(images).images,
+            lambda chunk: torch.stack(self._encode(self._values(chunk)), 1),
+            self._inputs(images),
         ).numpy()
         return both[:, 0].copy(), both[:, 1].copy()
 
     @synchronised
     def transform(self, images: ImagesLike) -> Codes:
         """(N, latents) posterior means, zero in the dimensions that no context uses."""
-        working = self._read(images).images
-        return self._in_chunks(lambda chunk: self._code(self._pixels(chunk)), working).numpy()
+        inputs = self._inputs(images)
+        return self._in_chunks(lambda chunk: self._code(self._values(chunk)), inputs).numpy()
 
     @synchronised
     def inverse_transform(self, codes: ArrayLike) -> Images:
-        """The pictures for (N, latents) codes, as uint8 (N, H, W, C) at the working size."""
+        """The pictures for (N, latents) codes, as uint8 (N, H, W, C) at the working size.
+
+        A model on a front end's features cannot draw. Here, in `reconstruct` and in `sample` it
+        gives the kept thumbnails whose codes are nearest; on `"vectors"`, it gives vectors.
+        """
         self._check_fitted()
-        return self._in_chunks(
-            lambda chunk: _pictures(self._decode(upload(chunk, self._device))),
-            self._checked_codes(codes),
-        ).numpy()
+        return self._shown(
+            lambda chunk: self._decode(upload(chunk, self._device)), self._checked_codes(codes)
+        )
 
     @synchronised
     def reconstruct(self, images: ImagesLike) -> Images:
         """The model's copy of each image, as uint8 (N, H, W, C) at the working size."""
-        return self._in_chunks(
-            lambda chunk: _pictures(self._redraw(self._pixels(chunk))), self._read(images).images
-        ).numpy()
+        return self._shown(lambda chunk: self._redraw(self._values(chunk)), self._inputs(images))
 
     @synchronised
     def sample(self, n: int = 1, *, context: int | None = None, seed: int = 0) -> Images:
@@ -147,9 +148,7 @@ class Encoder(Learner[EncoderSettingsT]):
         check_unpacked_size(f"a sample of {n:,} images", int(n) * each)
         contexts = np.arange(n) % self.n_contexts_ if context is None else np.full(n, int(context))
         rng = generator(self._settings.seed, f"sample {seed}")
-        return self._in_chunks(
-            lambda chunk: _pictures(self._draw(upload(chunk, self._device), rng)), contexts
-        ).numpy()
+        return self._shown(lambda chunk: self._draw(upload(chunk, self._device), rng), contexts)
 
     def _end_task(self) -> Self:
         """Only the methods that can use boundaries make this public."""
@@ -187,6 +186,23 @@ class Encoder(Learner[EncoderSettingsT]):
         """The logits for `reconstruct`. Replace it if the decoder needs more than the code."""
         return self._decode(self._code(pixels))
 
+    def _values(self, inputs: Inputs) -> Tensor:
+        """What the networks read."""
+        return self._pixels(inputs)
+
+    def _shown(self, decode: Callable[[Any], Tensor], rows: Any) -> Images:
+        """The pictures for what `decode` makes of `rows`."""
+        return self._in_chunks(lambda chunk: to_bytes(decode(chunk).sigmoid_()), rows).numpy()
+
+    def _copy_errors(self, block: Block) -> NDArray[np.float64]:
+        """Each image's mean squared error, from its code."""
+        gaps = np.subtract(block.images, self.inverse_transform(self.transform(block)), dtype=float)
+        return np.asarray(np.square(gaps / 255).mean((1, 2, 3)))
+
+    def _inputs(self, images: ImagesLike) -> Inputs:
+        block = self._read(images)
+        return self._front_end.complete(block).inputs if self._front_end.width else block.images
+
     def _checked_codes(self, codes: Any) -> Codes:
         try:
             array = np.asarray(
@@ -199,7 +215,3 @@ class Encoder(Learner[EncoderSettingsT]):
         if not np.isfinite(array).all():
             raise InputError("codes hold NaN or infinite values")
         return array
-
-
-def _pictures(logits: Tensor) -> Tensor:
-    return to_bytes(logits.sigmoid_())

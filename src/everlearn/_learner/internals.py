@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from everlearn._core.block import Block, State
@@ -16,6 +18,7 @@ from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.choice import FrontEndSettings, new_front_end
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.encoder import Encoder
 from everlearn._learner.graph import Graph
 from everlearn._nn.process_group import ProcessGroup
 
@@ -71,6 +74,11 @@ def networks_of(model: Learner[Any]) -> Iterable[nn.Module]:
 
 def graph_of(model: Learner[Any]) -> Graph:
     return model._graph()
+
+
+def copy_errors(model: Encoder[Any], block: Block) -> NDArray[np.float64]:
+    """Mean squared errors: of pixels in 0..1, or of standardised features if it reads those."""
+    return model._copy_errors(block)
 
 
 def record_score(model: Classifier[Any], images: ImagesLike, labels: LabelsLike) -> float | None:

@@ -5,6 +5,9 @@ from collections.abc import Hashable, Sequence
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from everlearn._core.errors import InputError
 
 AccuracyRows = Sequence[Sequence[float]]
@@ -59,3 +62,9 @@ def _histories(rows: AccuracyRows) -> list[list[float]]:
     if not histories:
         raise InputError("row t of the accuracies must hold one number for each of tasks 0..t")
     return histories
+
+
+def calibration_error(confidence: NDArray[Any], correct: NDArray[np.bool_]) -> float:
+    """The expected calibration error, over 15 bins of equal width."""
+    places = np.minimum((confidence * 15).astype(int), 14)
+    return float(np.abs(np.bincount(places, confidence - correct)).sum() / len(correct))

@@ -14,6 +14,7 @@ from everlearn._core.files import PathLike
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import LabelsLike
 from everlearn._frontend.choice import FrontEndSettings
+from everlearn._frontend.patches import PatchDictionary
 from everlearn._monitor.groups import Group
 from everlearn._monitor.normal import check_size, check_varied, read_sample
 from everlearn._monitor.watch import Watch
@@ -22,6 +23,8 @@ from everlearn._storage import model_file
 
 
 class MonitorSettings(FrontEndSettings):
+    DICTIONARY = PatchDictionary
+
     backbone: str = "patches"
     false_alarm_every: int = Field(default=10_000, ge=100, le=10**12)
 

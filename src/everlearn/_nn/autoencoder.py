@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from everlearn._nn.devices import network_precision, seeded
+from everlearn._nn.pixels import to_unit
 
 AutoencoderName = Literal["dense", "conv", "table5"]
 Layer = nn.Linear | nn.Conv2d | nn.ConvTranspose2d
@@ -61,6 +62,8 @@ class _ScaledElu(nn.Module):
 
 
 class Autoencoder(nn.Module):
+    """For Bernoulli pixels. Its values are maps in 0..1, (N, C, H, W), and it decodes to logits."""
+
     centre: Tensor
     """A typical image. Both networks work with the difference from it, which trains far faster."""
 
@@ -118,13 +121,24 @@ class Autoencoder(nn.Module):
     def centre_on(self, pixels: Tensor) -> None:
         self.centre.copy_(pixels.mean(0, keepdim=True))
 
+    def read(self, inputs: Tensor) -> Tensor:
+        """The values of a block's inputs."""
+        return to_unit(inputs)
+
+    def expected(self, decoded: Tensor) -> Tensor:
+        return decoded.sigmoid()
+
+    def misfit(self, decoded: Tensor, values: Tensor) -> Tensor:
+        """-log p(values), summed over everything."""
+        return functional.binary_cross_entropy_with_logits(decoded, values, reduction="sum")
+
     def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log variance of each image's code."""
         return self.encode_features(self.features(pixels))
 
     def features(self, pixels: Tensor) -> Tensor:
         """The encoder's last hidden layer."""
-        maps = torch.add(-2 * self.centre, pixels, alpha=2)
+        maps = self._centred(pixels)
         if self._padding:
             maps = functional.pad(maps, (0, self._padding, 0, self._padding))
         with network_precision(pixels.device):
@@ -146,7 +160,13 @@ class Autoencoder(nn.Module):
             logits: Tensor = self.up(maps.permute(0, 3, 1, 2))
         if self._padding:
             logits = logits[..., : self._side, : self._side]
-        return logits.float() + self.centre.logit(eps=0.02)
+        return self._uncentred(logits.float())
+
+    def _centred(self, values: Tensor) -> Tensor:
+        return torch.add(-2 * self.centre, values, alpha=2)
+
+    def _uncentred(self, outputs: Tensor) -> Tensor:
+        return outputs + self.centre.logit(eps=0.02)
 
 
 def _stack(layers: Iterable[Layer], plan: _Plan, linear_end: bool) -> nn.Sequential:

@@ -44,6 +44,11 @@ def network_precision(device: torch.device) -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def multiplies_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU with instructions for it. Without them it is slower than float32."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Set aside the caller's autocast.

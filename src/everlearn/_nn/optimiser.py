@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from everlearn._core.block import State
+from everlearn._nn.devices import multiplies_bfloat16
 from everlearn._nn.subnormals import flush_tiny
 
 KERNEL_RATE_FACTOR = 7
@@ -20,6 +21,7 @@ KERNEL_RATE_FACTOR = 7
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al., 2024
 _NEWTON_SCHULZ_STEPS = 3
+_WORTH_HALVING = 256  # rows
 _LEAST_ENTRY = 1e-9  # of a matrix of norm 1; the fourth power of a smaller one is subnormal
 
 
@@ -134,9 +136,12 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     a, b, c = _NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-12)
     flush_tiny([matrix], _LEAST_ENTRY)
+    precision = matrix.dtype
+    if len(matrix) >= _WORTH_HALVING and multiplies_bfloat16(matrix.device):
+        matrix = matrix.bfloat16()  # as Muon's authors do: the result need only be roughly right
     for _ in range(_NEWTON_SCHULZ_STEPS):
         gram = matrix @ matrix.T
         polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
         polynomial.diagonal().add_(a)
         matrix = polynomial @ matrix
-    return matrix
+    return matrix.to(precision)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from everlearn._core.block import Block, State
-from everlearn._cudos.learner import CUDOS
+from everlearn._cudos.model import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._data.images import ImagesLike, at_size
 from everlearn._figures.cudos_map import NO_OWNER, view_map
@@ -22,6 +22,12 @@ _MOST_DIMENSIONS = 40
 _DRAWS_FOR_A_RANGE = 128
 _LARGEST_MAP = 20  # nodes a side
 _IMAGES_FOR_NAMES, _IMAGES_FOR_AN_ERROR = 2400, 256
+_AT_AN_END = 4
+_ORIGINS = {True: "drawn from", False: "nearest to a sample of"}
+_NOTES = {
+    True: "The model draws these pictures; they are not stored images.",
+    False: "This model cannot draw. These are the kept thumbnails nearest to its samples.",
+}
 
 
 class Slider(NamedTuple):
@@ -30,13 +36,17 @@ class Slider(NamedTuple):
     factor: str
     frames: int
     strip: str
+    ends: tuple[list[str], ...] = ()
+    """The thumbnails that are lowest and highest in it, if the model keeps any."""
 
 
 class _Dimensions:
     """Which context uses which dimension, and which was the first to."""
 
-    def __init__(self, model: CUDOS) -> None:
+    def __init__(self, model: CUDOS, rings: list[State]) -> None:
         self.active = model.active_dims_
+        self.radii = {ring["radius"] for ring in rings}
+        self.angles = {ring["angle"] for ring in rings}
         self.openers: dict[int, int] = {}
         for context, dimensions in enumerate(self.active):
             for dimension in dimensions:
@@ -65,35 +75,41 @@ def parts(
     model: CUDOS, facts: State, test: Dataset | None
 ) -> tuple[History, list[str], list[Section]]:
     """The history, further sentences, and the sections."""
-    dimensions = _Dimensions(model)
+    dimensions = _Dimensions(model, facts["rings"])
     changes = [
         Change.of(e, dimensions.remark(e["context"]) if e["kind"] == "new_context" else "")
         for e in facts["events"]
     ]
     history = History(facts, changes)
     contexts = range(min(model.n_contexts_, MOST_CONTEXTS))
-    portraits = [_portrait(model, context, dimensions) for context in contexts]
+    draws, has_pictures = facts["draws"], bool(facts["image_shape"])
+    portraits = [_portrait(model, k, dimensions, _ORIGINS[draws]) for k in contexts]
+    sliders = _sliders(model, dimensions, test) if draws else _lineups(facts, dimensions)
     sections = [
         history.timeline(),
-        history.contexts(portraits, "The model draws these pictures; they are not stored images."),
+        history.contexts(portraits, _NOTES[draws] if has_pictures else ""),
         section(
             "Dimensions",
             "dimensions",
             active=dimensions.active[:MOST_CONTEXTS],
             used=len(dimensions.openers),
             latents=model.settings["latents"],
-            sliders=_sliders(model, dimensions, test),
+            openers={d: dimensions.openers[d] for d in dimensions.displayed()},
+            sliders=[slider for slider in sliders if slider.dimension not in dimensions.radii],
+            angles=dimensions.angles,
+            draws=draws,
         ),
-        _map(model, facts["newest_context_steps"]),
     ]
-    if test is not None:
+    if has_pictures:
+        sections.append(_map(model, facts))
+    if test is not None and draws:
         sections.append(_reconstructions(model, test, facts["image_shape"]))
     return history, [], sections
 
 
-def _portrait(model: CUDOS, context: int, dimensions: _Dimensions) -> Portrait:
-    drawn = model.sample(PICTURES, context=context)
-    pictures = [Picture(thumbnail(image), f"drawn from context {context}") for image in drawn]
+def _portrait(model: CUDOS, context: int, dimensions: _Dimensions, origin: str) -> Portrait:
+    drawn = model.sample(PICTURES if model.image_shape_ else 0, context=context)
+    pictures = [Picture(thumbnail(image), f"{origin} context {context}") for image in drawn]
     kinds = {"new": dimensions.new(context), "reused": dimensions.reused(context)}
     facts = {counted(len(d), f"{kind} dimension"): _named(d, 12) for kind, d in kinds.items() if d}
     return Portrait(pictures, facts)
@@ -115,7 +131,18 @@ def _sliders(model: CUDOS, dimensions: _Dimensions, test: Dataset | None) -> lis
     return sliders
 
 
-def _map(model: CUDOS, age: int) -> Section:
+def _lineups(facts: State, dimensions: _Dimensions) -> list[Slider]:
+    by_dimension = {lineup["dimension"]: lineup for lineup in facts["lineups"]}
+    sliders = []
+    for dimension in filter(by_dimension.__contains__, dimensions.displayed()):
+        low, high, steps = (by_dimension[dimension][key] for key in ("low", "high", "steps"))
+        ends = [*map(thumbnail, low[:_AT_AN_END])], [*map(thumbnail, high[-_AT_AN_END:])]
+        context = dimensions.openers[dimension]
+        sliders.append(Slider(dimension, context, "", len(steps), strip(steps), ends))
+    return sliders
+
+
+def _map(model: CUDOS, facts: State) -> Section:
     view = view_map(model)
     stride = math.ceil(len(view.owners) / _LARGEST_MAP)
     owners, prototypes = view.owners[::stride, ::stride], view.prototypes[::stride, ::stride]
@@ -132,7 +159,8 @@ def _map(model: CUDOS, age: int) -> Section:
         stride=stride,
         owned=owned[:MOST_CONTEXTS].tolist(),
         free=int((view.owners == NO_OWNER).sum()),
-        age=age,
+        age=facts["newest_context_steps"],
+        draws=facts["draws"],
         anneal_steps=model.settings["anneal_steps"],
     )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from everlearn._core.block import State
-from everlearn._cudos.learner import CUDOS
+from everlearn._cudos.model import CUDOS
 from everlearn._data.dataset import Dataset
 from everlearn._learner.base import Learner
 from everlearn._learner.classifier import Classifier

@@ -12,10 +12,13 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
         "cn-dpm": _BILINEAR,
     },
     3: {"cudos": {"grey_weight": 1.0, "always_reopen": True}},
+    4: {"cudos": {"turn_axes": False}},
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
 
-_REPLACED_BEHAVIOUR = {4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY, Legacy.PIXEL_TESTS]}
+_REPLACED_BEHAVIOUR = {
+    4: [Legacy.FIRST_HEAD, Legacy.ENERGY_NOVELTY, Legacy.PIXEL_TESTS, Legacy.FIRST_OBJECTIVE]
+}
 """By format version, what it changed for new models only."""
 
 _FIRST_BACKBONE = {"revision": None, "readout": "last", "precision": "float32"}

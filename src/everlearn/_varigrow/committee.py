@@ -14,6 +14,7 @@ from everlearn._learner.label_map import UNKNOWN, LabelMap
 from everlearn._learner.predictor import Scores
 from everlearn._monitor.contexts.profile import ContextReference
 from everlearn._nn.pixels import to_maps
+from everlearn._stats.discriminant import Discriminant
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.head import JointHead
 from everlearn._varigrow.mixture import free_energy, log_mixing, mix
@@ -46,7 +47,8 @@ class Committee(nn.Module):
         lacking = head.on_experts and (self._live & head.on_experts.bias.isinf()).any()
         self._mixes = not head.on_rows and (not head.on_experts or bool(lacking))
         self._energy_novelty = Legacy.ENERGY_NOVELTY in settings.legacy or not head.gauge
-        self._references = copy.deepcopy(references) if self._mixes or self._energy_novelty else ()
+        needs_them = self._energy_novelty or (self._mixes and not head.router)
+        self._references = copy.deepcopy(references) if needs_them else ()
 
     def forward(self, views: Views) -> Scores:
         settings, head = self._settings, self._head
@@ -64,8 +66,10 @@ class Committee(nn.Module):
             if self._energy_novelty:  # the log odds of an expert that does not exist yet
                 shares = log_mixing(energies, settings.alpha)
                 novelty = shares[:, -1] - shares[:, :-1].logsumexp(1)
-            if self._mixes:
-                logits = self._mixture(own, energies, logits)
+        if head.router:
+            energies = head.router.energies(features, settings.temperature)
+        if self._mixes:
+            logits = self._mixture(own, energies, logits)
         assert logits is not None
         assert novelty is not None
         return Scores(logits.softmax(1), novelty, rarity)
@@ -122,8 +126,14 @@ def _energies(
 
 def _without_closed_channels(head: JointHead, experts: Sequence[Expert]) -> JointHead:
     """It was fitted with them in place, as zeros."""
-    if not head.on_experts or all(expert.masks is None for expert in experts):
+    if all(expert.masks is None for expert in experts):
         return head
     is_open = torch.cat([expert.open_features() for expert in experts])
-    narrowed = head.on_experts._replace(weight=head.on_experts.weight[is_open])
-    return head._replace(on_experts=narrowed)
+
+    def narrowed(whole: Discriminant) -> Discriminant:
+        return whole._replace(weight=whole.weight[is_open])
+
+    return head._replace(
+        on_experts=head.on_experts and narrowed(head.on_experts),
+        router=head.router and head.router._replace(groups=narrowed(head.router.groups)),
+    )

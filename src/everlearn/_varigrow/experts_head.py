@@ -43,8 +43,7 @@ def examples(
 ) -> Examples:
     """The experts' features of the stored images, or of drawn ones, and of `unlearned`."""
     if isinstance(memory, StoredMemory):
-        stored = torch.cat([memory.cache.features(expert) for expert in panel.experts], dim=1)
-        features = torch.cat([stored, panel.features(unlearned.inputs)])
+        features = torch.cat([memory.features(panel.experts), panel.features(unlearned.inputs)])
         targets = np.concatenate([memory.reservoir.targets, unlearned.targets])
         return Examples(panel.finite(features), torch.from_numpy(targets), None)
     rng, wanted = generator(settings.seed, "head"), settings.memory_size

@@ -10,6 +10,7 @@ from everlearn._stats.class_statistics import widened
 from everlearn._stats.discriminant import Discriminant
 from everlearn._stats.novelty import NoveltyGauge
 from everlearn._varigrow.opinions import among
+from everlearn._varigrow.router import Router
 
 _HARSHEST_OPINION = -12.0  # nats; a discriminant of few rows can be absurdly sure
 
@@ -23,6 +24,8 @@ class JointHead(NamedTuple):
     experts_weight: float = 0.0
     """Of their opinion, against `on_rows`. At 0 the two discriminants are simply added."""
     gauge: NoveltyGauge | None = None
+    router: Router | None = None
+    """For the mixture. It is not saved."""
 
     def logits(self, rows: Tensor | None, of_experts: Tensor) -> Tensor | None:
         opinion = self.on_experts.logits(of_experts) if self.on_experts else None

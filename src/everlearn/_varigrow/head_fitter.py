@@ -14,6 +14,7 @@ from everlearn._frontend.base import FrontEnd
 from everlearn._stats.assessment import Assessment
 from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.lda import Blend, Lda
+from everlearn._stats.moments import ClassMoments
 from everlearn._stats.novelty import NoveltyGauge
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.experts_head import (
@@ -24,7 +25,9 @@ from everlearn._varigrow.experts_head import (
 )
 from everlearn._varigrow.head import JointHead
 from everlearn._varigrow.memory import Memory
+from everlearn._varigrow.router import fit_router
 from everlearn._varigrow.settings import VariGrowSettings
+from everlearn._varigrow.stored_memory import StoredMemory
 
 _SHRINKAGE, _PATCH_SHRINKAGE = 0.25, 0.1  # neighbouring patch features are so alike that more hides
 _EXPERTS_WEIGHT, _LEARNED_FEATURES_WEIGHT = 0.1, 0.25  # more costs accuracy
@@ -46,9 +49,8 @@ class HeadFitter:
         self._patches: dict[int, Features] = {}
         width, rng = front_end.row_width, generator(settings.seed, "units")
         remembered = int(np.clip(_LEDGER_PER_IMAGE * settings.memory_size, *_LEDGER_BOUNDS))
-        on_patches = settings.front_end in ("pixels", "patches")
+        self._on_patches = on_patches = settings.front_end in ("pixels", "patches")
         self.statistics = ClassStatistics(max(width, 1), remembered, rng, widen=not on_patches)
-        self._shrinkage = (_PATCH_SHRINKAGE if on_patches else _SHRINKAGE) * width**0.5
         self._checked = Assessment.empty(width, len(self.statistics.moments.scatter))
         self._added = self._due = 0
 
@@ -59,7 +61,7 @@ class HeadFitter:
         self._added += len(block)
         # With no stored images to hold out later, now is the only chance.
         if not self._settings.stores_images and self._added >= self._due and len(block):
-            lda = Lda(statistics.moments, self._shrinkage)
+            lda = self._analyse(statistics.moments)
             latest = self._assess(lda, block[statistics.knows_well(block.targets)])
             self._checked = latest.after(self._checked, min(self._added // 2, _MOST_CHECKED))
             self._due = self._added + min(self._added // 8, _LONGEST_GAP)
@@ -100,6 +102,8 @@ class HeadFitter:
         assessment = self._assess(lda, held_out).after(self._checked, _MOST_HELD_OUT)
         head = JointHead(gauge=NoveltyGauge.fit(lda, width, assessment.signs))
         if self._settings.prediction == "mixture":
+            if isinstance(self._memory, StoredMemory):
+                head = head._replace(router=fit_router(self._memory, panel))
             return Fit(head, lda)
         blend = assessment.blend(lda, width)
         on_rows = lda.discriminant(blend)
@@ -149,8 +153,16 @@ class HeadFitter:
         moments = statistics.moments.including(*statistics.columns(unlearned))
         stored = self._memory.stored() or unlearned[:0]
         stored = self._with_rows(stored[:: -(-len(stored) // _MOST_HELD_OUT) or 1])
-        lda = Lda(moments, self._shrinkage) if moments.counts.any() else None
+        lda = self._analyse(moments) if moments.counts.any() else None
         return lda, join([stored, unlearned])
+
+    def _analyse(self, moments: ClassMoments) -> Lda:
+        width = self.statistics.width
+        if not self._on_patches:
+            return Lda(moments, _SHRINKAGE * width**0.5)
+        # Their faintest directions tell much, once there are more images than columns to show it.
+        scarcity = min(width / max(int(moments.counts.sum()), 1), 1)
+        return Lda(moments, _PATCH_SHRINKAGE * width**0.5 * scarcity**0.75)
 
     def _assess(self, lda: Lda, block: Block) -> Assessment:
         images = torch.tensor(block.images, device="cpu")

@@ -209,7 +209,8 @@ class GrowingClassifier(Classifier[VariGrowSettings]):
 
     def _file_state(self) -> State:
         """On a pretrained model the head is saved too, for a command to answer at once."""
-        if not (self._settings.pretrained and self._n_seen) or len(self._batcher.waiting):
+        worth_saving = self._settings.pretrained and self._settings.prediction == "joint"
+        if not (worth_saving and self._n_seen) or len(self._batcher.waiting):
             return super()._file_state()
         with torch.inference_mode(False), torch.no_grad(), full_precision():
             return {**super()._file_state(), "head": self._head(self._batcher.waiting).state()}

@@ -1,5 +1,7 @@
 """`replay="stored"`: a sample of the stream itself."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -72,6 +74,17 @@ class StoredMemory(Memory):
         groups = (g for g in self.reservoir.groups if g // _GROUPS_PER_CONTEXT == context)
         slots = [slot for group in groups for slot in self.reservoir.slots(group)]
         return Lessons(self.reservoir.inputs, self.cache.features(expert), slots)
+
+    def features(self, experts: Sequence[Expert]) -> Tensor:
+        """Of each slot, side by side."""
+        return torch.cat([self.cache.features(expert) for expert in experts], dim=1)
+
+    def contexts(self) -> Indices:
+        """Of each slot."""
+        contexts = np.zeros(len(self.reservoir), np.int64)
+        for group in self.reservoir.groups:
+            contexts[self.reservoir.slots(group)] = group // _GROUPS_PER_CONTEXT
+        return contexts
 
     def expert_changed(self, expert: Expert) -> None:
         self.cache.forget(expert)

@@ -6,12 +6,25 @@ from torch.nn import functional
 
 from everlearn._baselines.supervised.online import Replay, ReplaySettings
 from everlearn._core.block import Block
+from everlearn._frontend.choice import FrontEndSettings
 from everlearn._nn.devices import upload
 
 
-class Er(Replay[ReplaySettings]):
+class ErSettings(ReplaySettings, FrontEndSettings):
+    PREVIEWS = False
+
+    backbone: str = "small"  # type: ignore[assignment]
+
+    def without_effect(self) -> dict[str, str]:
+        idle = () if self.front_end == "pixels" else ("shift", "flip")
+        return super().without_effect() | dict.fromkeys(idle, "the network reads features")
+
+
+class Er(Replay[ErSettings]):
+    """On a front end's features, its network is that of one of VariGrow's experts."""
+
     _METHOD = "er"
-    _SETTINGS = ReplaySettings
+    _SETTINGS = ErSettings
 
     def _loss(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> Tensor:
         replayed, replayed_targets = self._memory.draw(self._settings.replay_size, rng)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from everlearn._core.block import Images
+from everlearn._core.block import Inputs
 from everlearn._frontend.base import Views
 from everlearn._learner.base import SettingsT
 from everlearn._learner.classifier import Classifier
@@ -25,8 +25,8 @@ class LogitClassifier(ScoringClassifier[SettingsT]):
     """One whose probabilities are the softmax of its logits, and its novelty their free energy."""
 
     @abstractmethod
-    def _logits(self, images: Images) -> Tensor: ...
+    def _logits(self, inputs: Inputs) -> Tensor: ...
 
     def _score(self, views: Views) -> Scores:
-        logits = self._logits(views.images.numpy())
+        logits = self._logits(views.inputs.numpy())
         return Scores(logits.softmax(1), -logits.logsumexp(1))

@@ -12,15 +12,15 @@ from torch import Tensor, nn
 
 from everlearn._baselines.supervised.answers import LogitClassifier
 from everlearn._baselines.supervised.training import NetworkSettings, build_optimiser
-from everlearn._core.block import Block, Images, State
+from everlearn._core.block import Block, Inputs, State
 from everlearn._core.seeds import derive_seed
 from everlearn._data.decode import ImageSpec
 from everlearn._memory.reservoir import Reservoir
-from everlearn._nn.architectures import architecture
+from everlearn._nn.architectures import architecture, on_features
 from everlearn._nn.averaging import averaged_values, move_average
 from everlearn._nn.convnet import ConvNet, set_age
 from everlearn._nn.devices import upload
-from everlearn._nn.pixels import augment, to_unit
+from everlearn._nn.pixels import augment, to_maps
 from everlearn._nn.state import module_state, restore_module
 
 ONLINE_PAPER = {
@@ -60,11 +60,15 @@ class Online(LogitClassifier[OnlineSettingsT]):
 
     @abstractmethod
     def _loss(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> Tensor:
-        """`incoming` is the batch's images on the device."""
+        """`incoming` is the batch's inputs on the device."""
 
     def _build(self, shape: ImageSpec) -> None:
-        settings = self._settings
-        plan = architecture(settings.backbone, shape.side, shape.channels, settings.width)
+        settings, columns = self._settings, self._front_end.width
+        plan = (
+            on_features(columns, settings.width)
+            if columns
+            else architecture(settings.backbone, shape.side, shape.channels, settings.width)
+        )
         self._network = ConvNet(plan, 1, derive_seed(settings.seed, "network"), self._device)
         self._average = copy.deepcopy(self._network) if settings.averaging else None
         self._optimiser = build_optimiser(settings, self._network, {})
@@ -73,7 +77,7 @@ class Online(LogitClassifier[OnlineSettingsT]):
         if batch.targets.max() >= self._network.classes:
             self._add_classes(int(batch.targets.max()) + 1, self._optimiser.state)
         set_age(self._network.train(), self._steps)
-        loss = self._loss(batch, upload(batch.images, self._device), rng)
+        loss = self._loss(batch, upload(batch.inputs, self._device), rng)
         loss.backward()
         self._optimiser.step()
         if self._average:
@@ -83,8 +87,10 @@ class Online(LogitClassifier[OnlineSettingsT]):
 
     def _training_logits(self, parts: list[Tensor], rng: np.random.Generator) -> Tensor:
         """Of all `parts` in one pass, freshly augmented."""
-        images = augment(torch.cat(parts), self._settings.shift, self._settings.flip, rng)
-        logits: Tensor = self._network(to_unit(images))
+        inputs = torch.cat(parts)
+        if not self._front_end.width:
+            inputs = augment(inputs, self._settings.shift, self._settings.flip, rng)
+        logits: Tensor = self._network(to_maps(inputs))
         return logits
 
     def _add_classes(self, total: int, optimiser_state: State) -> None:
@@ -93,9 +99,9 @@ class Online(LogitClassifier[OnlineSettingsT]):
             self._average.add_classes(total)
         self._optimiser = build_optimiser(self._settings, self._network, optimiser_state)
 
-    def _logits(self, images: Images) -> Tensor:
+    def _logits(self, inputs: Inputs) -> Tensor:
         network = (self._average or self._network).eval()
-        return self._in_chunks(lambda chunk: network(self._pixels(chunk)), images)
+        return self._in_chunks(lambda chunk: network(to_maps(upload(chunk, self._device))), inputs)
 
     def _networks(self) -> Iterable[nn.Module]:
         return [self._network]
@@ -119,9 +125,8 @@ class Replay(Online[ReplaySettingsT]):
 
     def _build(self, shape: ImageSpec) -> None:
         super()._build(shape)
-        self._memory = Reservoir(
-            self._settings.memory_size, shape.side, shape.channels, self._device
-        )
+        size, columns = self._settings.memory_size, self._front_end.width
+        self._memory = Reservoir(size, shape.side, shape.channels, self._device, columns)
 
     def _remember(self, batch: Block, incoming: Tensor, rng: np.random.Generator) -> dict[int, int]:
         return self._memory.offer(batch, incoming, np.zeros_like(batch.targets), rng)

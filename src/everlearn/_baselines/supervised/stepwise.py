@@ -249,12 +249,12 @@ class Stepwise(LogitClassifier[StepwiseSettingsT]):
         sums.index_add_(0, torch.from_numpy(self._memory.targets), features)
         return functional.normalize(sums)
 
-    def _logits(self, images: Images) -> Tensor:
+    def _logits(self, inputs: Images) -> Tensor:
         if self._means is None:
-            return self._head_logits(images)
+            return self._head_logits(inputs)
         with full_precision():
             return (
-                _NEAREST_MEAN_SCALE * functional.normalize(self._features(images)) @ self._means.T
+                _NEAREST_MEAN_SCALE * functional.normalize(self._features(inputs)) @ self._means.T
             )
 
     # Saving

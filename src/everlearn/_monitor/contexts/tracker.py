@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -33,15 +33,20 @@ _CLEAR_RETURN = 0.55  # of the threshold for a return; a worse fit is worth wait
 
 
 class TrackerSettings(Settings):
-    FEATURE_TOLERANCE: ClassVar[float] = 1.0
-    """Multiplies the feature test's threshold, beside `tolerance`."""
-    LASTING: ClassVar[int] = 22
-    """Images that a shift of the features must last, for each unit of `patience`."""
-
     max_contexts: int = Field(default=20, ge=1)
     tolerance: float = Field(default=1.0, gt=0)
     patience: int = Field(default=3, ge=1, le=1000)
     evidence: Literal["all", "images", "score"] = "all"
+
+    @property
+    def feature_tolerance(self) -> float:
+        """Multiplies the feature test's threshold."""
+        return self.tolerance
+
+    @property
+    def lasting(self) -> int:
+        """Images that a shift of the features must last."""
+        return 22 * self.patience
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,7 @@ class ContextTracker:
         self._examined = 0
         self._origin = 0  # the context that was left last
         self._tests = CalibratedTests(
-            settings.tolerance * settings.FEATURE_TOLERANCE,
+            settings.feature_tolerance,
             use_features=settings.evidence != "score",
         )
         self._last_normal: Block | None = None
@@ -204,7 +209,7 @@ class ContextTracker:
         patience = self._settings.patience
         if not in_doubt:
             self._release()
-        elif shift > 1 and lasted >= max(PART + 1, self._settings.LASTING * patience):
+        elif shift > 1 and lasted >= max(PART + 1, self._settings.lasting):
             self._release(keep=lasted)
             # Its first images may be from before the change, whose start is only an estimate.
             yield from self._decide(lasted - lasted // 10)
