@@ -4,7 +4,7 @@ READY := .venv/.installed
 LOWEST := .venv-lowest
 PYTEST = OMP_NUM_THREADS=1 $(1)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
-.PHONY: demo test test-all test-lowest lint install package-check
+.PHONY: demo test test-all test-lowest lint docs install package-check
 
 demo: $(READY)
 	$(BIN)/everlearn demo
@@ -27,6 +27,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 install: $(READY)
 

@@ -1,0 +1,69 @@
+site_name: Everlearn
+site_description: Learn from a changing stream of images, with no task boundaries.
+strict: true
+use_directory_urls: false # so that the site opens from a folder, with no server
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Start: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - Teach: teach.md
+      - Watch: watch.md
+      - Correct: correct.md
+      - Serve: serve.md
+      - Export: export.md
+      - Report: report.md
+      - Follow a folder: follow.md
+      - Pretrained backbones: pretrained.md
+      - Store no images: no-stored-images.md
+      - scikit-learn: sklearn.md
+      - Several processes: scaling.md
+      - Upgrade: upgrade.md
+  - Reference:
+      - Commands: commands.md
+      - Python: python.md
+      - API: api.md
+      - Data: data.md
+      - Settings: settings.md
+      - Model file: model-file.md
+  - Research:
+      - Results: results.md
+      - Performance: performance.md
+      - VariGrow: varigrow.md
+      - CUDOS: cudos.md
+      - How learners find changes: change-detection.md
+      - How the monitor decides: monitor.md
+      - Bench: bench.md
+      - Metrics: metrics.md
+      - Factor data: factor-data.md
+      - Comparison classifiers: comparison-classifiers.md
+      - Comparison encoders: comparison-methods.md
+      - Adding a learner: adding-a-learner.md
