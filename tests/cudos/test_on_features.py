@@ -60,6 +60,10 @@ def test_a_lineup_runs_from_the_lowest_picture_to_the_highest(on_patches):
         assert np.diff(steps).min() > -1e-4
 
 
+def test_no_two_nodes_of_the_map_show_one_picture(on_patches):
+    assert len(np.unique(on_patches.describe(pictures=1)["map_pictures"], axis=0)) == 16
+
+
 def test_the_report_says_that_its_pictures_are_not_drawn(on_patches, tmp_path):
     text = page(on_patches, tmp_path)
     assert "cannot draw" in text

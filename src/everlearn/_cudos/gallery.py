@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._core.block import Block, State
+from everlearn._core.block import Block, Indices, State
 from everlearn._data.decode import ImageSpec
 from everlearn._memory.reservoir import Reservoir
 
@@ -42,3 +42,11 @@ def nearest(codes: Tensor, among: Tensor, shunned: Tensor | None = None) -> Tens
     """For each code, a row of `among`. Pairs that are `shunned` count only if all are."""
     distances = torch.cdist(codes, among, compute_mode="donot_use_mm_for_euclid_dist")
     return (distances if shunned is None else distances + shunned * distances.max()).argmin(1)
+
+
+def matched(codes: Tensor, among: Tensor) -> Indices:
+    """Like `nearest`, but no row is taken twice until all have been."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    distances = torch.cdist(codes, among).repeat(1, -(-len(codes) // len(among)))
+    return np.asarray(linear_sum_assignment(distances.numpy(force=True))[1] % len(among))

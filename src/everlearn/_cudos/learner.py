@@ -24,7 +24,7 @@ from everlearn._nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
 _HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
-_REHEARSALS = 15  # steps on kept rows for each on new ones, while a context is young
+_REHEARSALS = 31  # steps on kept rows for each on new ones, while a context is young
 _SCORE_NAME = "reconstruction"
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none

@@ -10,7 +10,7 @@ from torch import Tensor
 from everlearn._core.block import Block, Images, Inputs, State, join
 from everlearn._core.files import PathLike
 from everlearn._core.settings import BY_PRESET
-from everlearn._cudos.gallery import nearest
+from everlearn._cudos.gallery import matched, nearest
 from everlearn._cudos.learner import SpikeSlabLearner
 from everlearn._learner.graph import Graph, Traceable
 from everlearn._monitor.contexts.description import stream_history
@@ -136,13 +136,11 @@ class CUDOS(SpikeSlabLearner):
             "newest_context_steps": self._steps - self._context_step,
             "draws": self._settings.draws,
             "rings": [{"angle": j, "radius": int(axes.partners[j])} for j in axes.angles],
-            "lineups": self._lineups(pictures) if pictures else [],
+            **(self._exhibits(pictures) if pictures and self._shows_thumbnails else {}),
         }
 
-    def _lineups(self, count: int) -> list[State]:
-        """For each dimension in use, kept thumbnails at its two ends and at even steps between."""
-        if not self._shows_thumbnails:
-            return []
+    def _exhibits(self, count: int) -> State:
+        """Kept thumbnails for the map's nodes, and for each dimension's ends and steps between."""
         kept, codes = self._kept()
         lineups = []
         for dimension in sorted({j for active in self.active_dims_ for j in active}):
@@ -150,4 +148,5 @@ class CUDOS(SpikeSlabLearner):
             steps = abs(np.linspace(values[0], values[-1], count)[:, None] - values).argmin(1)
             rows = {"low": order[:count], "high": order[-count:], "steps": order[steps]}
             lineups.append({"dimension": dimension} | {k: kept.images[v] for k, v in rows.items()})
-        return lineups
+        tiles = matched(self._model.prototypes(), self._decode(codes.to(self._device)))
+        return {"lineups": lineups, "map_pictures": kept.images[tiles]}

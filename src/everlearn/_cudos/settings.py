@@ -11,7 +11,7 @@ from everlearn._learner.encoder import EncoderSettings
 from everlearn._monitor.contexts.tracker import TrackerSettings
 from everlearn._nn.autoencoder import AutoencoderName
 
-_ON_FEATURES = {"latents": 32}
+_ON_FEATURES = {"latents": 32, "map_size": 10, "anneal_steps": 80}  # their streams are short
 
 
 class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
@@ -93,4 +93,5 @@ class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> Self:
         settings = super().resolve(given)
-        return settings if settings.draws else super().resolve({**_ON_FEATURES, **given})
+        usual = settings.draws or settings.preset == "paper"
+        return settings if usual else super().resolve({**_ON_FEATURES, **given})

@@ -18,7 +18,7 @@ class MapView:
     """What the map holds.
 
     Attributes:
-        prototypes: (side, side, H, W, C): each node's mean, decoded.
+        prototypes: (side, side, H, W, C): each node's mean, decoded; or a kept thumbnail near it.
         owners: (side, side): the context that occupies each node most, or `NO_OWNER`.
         occupancy: (contexts, side, side): each node's share of a context's recent codes.
         spikes: (contexts, latents): the probability that a dimension is on.
@@ -33,14 +33,17 @@ class MapView:
 
 
 def view_map(model: CUDOS) -> MapView:
-    facts = model.describe()
+    facts = model.describe(pictures=1)
     contexts, codes = facts["contexts"], facts["map_codes"]
     wins, spikes = (np.array([c[key] for c in contexts], "f") for key in ("map_usage", "spikes"))
     active = np.array([np.isin(range(spikes.shape[1]), c["active_dims"]) for c in contexts])
     occupancy = wins / wins.sum(axis=1, keepdims=True).clip(min=1e-9)
     owned = occupancy.max(axis=0) >= _LEAST_OCCUPANCY / len(codes)
     owners = np.where(owned, occupancy.argmax(axis=0), NO_OWNER)
-    prototypes, grid = model.inverse_transform(codes), (math.isqrt(len(codes)),) * 2
+    prototypes = (
+        facts["map_pictures"] if "map_pictures" in facts else model.inverse_transform(codes)
+    )
+    grid = (math.isqrt(len(codes)),) * 2
     return MapView(
         prototypes=prototypes.reshape(*grid, *prototypes.shape[1:]),
         owners=owners.reshape(grid),

@@ -132,7 +132,7 @@ def _sliders(model: CUDOS, dimensions: _Dimensions, test: Dataset | None) -> lis
 
 
 def _lineups(facts: State, dimensions: _Dimensions) -> list[Slider]:
-    by_dimension = {lineup["dimension"]: lineup for lineup in facts["lineups"]}
+    by_dimension = {lineup["dimension"]: lineup for lineup in facts.get("lineups", ())}
     sliders = []
     for dimension in filter(by_dimension.__contains__, dimensions.displayed()):
         low, high, steps = (by_dimension[dimension][key] for key in ("low", "high", "steps"))
