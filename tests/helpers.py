@@ -35,11 +35,13 @@ SMALL = {
 # A name after a plus sign marks settings that make a method different enough to test again.
 GENERATIVE = "varigrow+generative"
 SMALL[GENERATIVE] = {"replay": "generative", "width": 0.125, "memory_size": 64, "batch_size": 64}
+HERDING = "varigrow+herding"
+SMALL[HERDING] = {**SMALL["varigrow"], "herding": True}
 
 
 def small(method, **settings):
     settings = {"device": "cpu", **SMALL.get(method, {}), **settings}
-    return everlearn.create(method.removesuffix("+generative"), **settings)
+    return everlearn.create(method.partition("+")[0], **settings)
 
 
 def bars(count, classes=(0, 1), seed=0, side=SIDE):

@@ -122,7 +122,7 @@ def test_bad_input_gets_a_short_error_and_changes_nothing(run, pets, line, messa
 
 def test_learn_says_what_it_found_and_what_has_no_effect(run):
     write_classes(Path("pets"), bars(20), NAMES)
-    lines = run("learn pets --model m --set replay=generative --set herding=false").err.splitlines()
+    lines = run("learn pets --model m --set replay=generative --set herding=true").err.splitlines()
     assert lines[0].startswith("Found 20 images in 2 classes: cat (")
     assert [line for line in lines if "herding" in line] == [
         "warning: setting herding has no effect: no images are stored"

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import everlearn
-from tests.helpers import GENERATIVE, answers, bars, content, small
+from tests.helpers import GENERATIVE, HERDING, answers, bars, content, small
 from tests.learners.contract import (
     EVERY_METHOD,
     IMAGES,
@@ -20,12 +20,13 @@ from tests.learners.contract import (
     ON_BACKBONE,
     PROBE,
     TASK_END,
+    Subject,
     each,
     reference,
     teach,
 )
 
-SUBJECTS = [*EVERY_METHOD, *ON_BACKBONE]
+SUBJECTS = [*EVERY_METHOD, *ON_BACKBONE, Subject(HERDING)]
 
 
 @each(*SUBJECTS)

@@ -166,7 +166,7 @@ def test_the_mixture_routes_a_class_that_came_in_two_looks():
     [
         {"sparsity": 0},
         {"pruning": "throughout"},
-        {"herding": False},
+        {"herding": True},
         {"replay_ratio": 0},
         {"shift": 0},
         {"flip": True},

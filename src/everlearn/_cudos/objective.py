@@ -110,7 +110,7 @@ def evaluate(
         if settings.disentangle_weight:
             combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
             combined = combined if as_published else combined.detach()
-            expected = snapshot.networks.expected(snapshot.networks.decode(combined))
+            expected = snapshot.networks.expected(snapshot.networks.decode(combined.detach()))
             drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
     # The penalties suit three channels; against one, they would leave too few dimensions.
     scale = settings.grey_weight if settings.draws and pixels.shape[1] == 1 else 1

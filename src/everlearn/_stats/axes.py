@@ -110,6 +110,9 @@ class Axes(nn.Module):
             self.roles[angle], self.roles[radius] = _ANGLE, _RADIUS
             self.partners[angle], self.partners[radius] = radius, angle
             self.outlines[radius] = self.outlines[angle] = self.centre.new_tensor(ring.outline)
+        # Left white, the faintest directions would count in a distance as much as the strongest.
+        is_plain = (self.roles[group] == _PLAIN).numpy(force=True)
+        matrix *= np.where(is_plain, np.linalg.norm(np.linalg.inv(matrix), axis=1), 1)
         self.centre[group] = self.centre.new_tensor(centre)
         self.matrix[np.ix_(group, group)] = self.centre.new_tensor(matrix)
         self.inverse[np.ix_(group, group)] = self.centre.new_tensor(np.linalg.inv(matrix))

@@ -17,7 +17,7 @@ HARMONICS = 4
 
 _TURNS = np.radians([0, *range(-40, 45, 8), -3, 3, 44])
 _LEAST_GAIN = 0.7  # nats, over the root of the rows; less is chance
-_RING_GAIN, _KEPT_RING_GAIN = 0.2, 0.1  # nats; the gap keeps a ring from coming and going
+_RING_GAIN, _KEPT_RING_GAIN = 0.04, 0.01  # nats; the gap keeps a ring from coming and going
 _CUTS = np.linspace(-np.pi, np.pi, 72, endpoint=False)
 _CUT_SHARPNESS = 60.0
 _CUT_LOYALTY = 0.3  # of the mean density, for each radian that the cut would move

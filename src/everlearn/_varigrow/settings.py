@@ -17,6 +17,7 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         "backbone": "resnet18",
         "image_size": 32,
         "batch_size": 128,
+        "herding": True,
         "replay_ratio": 0.5,
         "shift": 0.125,
         "flip": True,
@@ -32,7 +33,7 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
     width: float = Field(default=1.0, gt=0, le=8)
     replay: Literal["stored", "generative"] = "stored"
     memory_size: int = Field(default=2000, ge=0, le=1_000_000)
-    herding: bool = True
+    herding: bool = False
     replay_ratio: float = Field(default=1.0, ge=0, le=16)
     shift: float = Field(default=0.06, ge=0, le=0.5)
     flip: bool = False
