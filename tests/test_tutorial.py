@@ -27,15 +27,17 @@ def bikes(data_dir, tmp_path, monkeypatch):
     if not source.is_dir():
         pytest.skip(f"needs {source}")
     monkeypatch.chdir(tmp_path)
-    rng, arriving = np.random.default_rng(0), sorted((source / "bike").iterdir())[:25]
+    rng, usual, new = np.random.default_rng(0), [], sorted((source / "bike").iterdir())[:40]
     for name, folder in KNOWN.items():
         files = rng.permutation(sorted((source / folder).iterdir()))
         Path("photos", name).mkdir(parents=True)
-        for file in files[:25]:
+        for file in files[:50]:
             shutil.copy(file, Path("photos", name))
-        arriving += [*files[25:35]]
+        usual += [*files[50:70]]
     Path("incoming").mkdir()
-    names = {f"{place:02}.jpg": file for place, file in enumerate(rng.permutation(arriving))}
+    usual = [*rng.permutation(usual)]
+    arriving = [*usual[:20], *rng.permutation([*usual[20:], *new])]
+    names = {f"{place:03}.jpg": file for place, file in enumerate(arriving)}
     for name, file in names.items():
         shutil.copy(file, Path("incoming", name))
     return {name for name, file in names.items() if file.parent.name == "bike"}
@@ -55,8 +57,8 @@ def test_the_tutorial_runs_to_its_end(bikes):
         flagged = {Path(r["path"]).name for r in csv.DictReader(file) if r["unknown"] == "true"}
     named = {file.name for file in Path("named/bike").iterdir()}
     for found in (flagged, named):
-        assert len(found & bikes) >= 20
-        assert len(found - bikes) <= 5
+        assert len(found & bikes) >= 32
+        assert len(found - bikes) <= 10
     assert "bicycle" in Path("report.html").read_text("utf-8")
 
     command = ["bash", "-c", f"exec {serve} --port 0"]
@@ -69,6 +71,6 @@ def test_the_tutorial_runs_to_its_end(bikes):
             for part in parts:
                 urllib.request.urlopen(f"{url}/{part}").close()
             (answer,) = json.loads(shell(ask.replace("http://127.0.0.1:8000", url)))["results"]
-            assert (answer["label"] == "bicycle") == ("00.jpg" in bikes)
+            assert (answer["name"], answer["label"] in KNOWN) == ("000.jpg", True)
         finally:
             server.terminate()
