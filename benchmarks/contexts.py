@@ -22,7 +22,7 @@ import everlearn
 from everlearn._core.block import Block, join
 from everlearn._core.events import Event
 from everlearn._core.seeds import derive_seed
-from everlearn._frontend.patches import PatchDictionary
+from everlearn._frontend.patches import MirroredDictionary
 from everlearn._metrics.changes import change_scores, false_growths
 from everlearn._monitor.contexts.features import folded_rows
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, TrackerSettings
@@ -35,7 +35,7 @@ STEADY_STREAMS, STEADY_IMAGES = 10, 3000
 
 def described(images: np.ndarray, labels: np.ndarray) -> Block:
     """With the patch features that VariGrow has at seed 0, folded as the tests read them."""
-    dictionary = PatchDictionary.learn(32, 3, 128, derive_seed(0, "patches"))
+    dictionary = MirroredDictionary.learn(32, 3, 128, derive_seed(0, "patches"))
     parts = []
     for part in Block(images, labels.astype(np.int64)).split(1000):
         wide = replace(part, patches=dictionary(torch.tensor(part.images)).numpy())

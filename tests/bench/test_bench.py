@@ -174,6 +174,9 @@ def test_the_example_learner_joins_the_example_recipe(run):
     assert runs()[0]["scores"]["last_accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*/results.json")), ids=str)
+KEPT = ("benchmarks/results/*/results.json", "tests/fixtures/results-*/*/results.json")
+
+
+@pytest.mark.parametrize("path", sorted(path for kept in KEPT for path in ROOT.glob(kept)), ids=str)
 def test_a_kept_result_folder_opens_and_gives_its_tables(path):
     assert markdown(read_results(path.parent)) == path.with_suffix(".md").read_text("utf-8")
