@@ -129,7 +129,8 @@ class MirroredDictionary(PatchDictionary):
         for excess in ((responses - _THRESHOLD).relu_(), responses.add_(_THRESHOLD).clamp_(max=0)):
             mean = excess.sum(1).unflatten(1, (2, -1)).mean(1).abs() / count
             square = excess.square_().sum(1).unflatten(1, (2, -1)).mean(1) / count
-            columns += [mean, (square + _FLOOR**2).sqrt()]
+            # Not a sum: the ONNX optimiser takes so small a term for zero, and drops it.
+            columns += [mean, square.clamp(min=_FLOOR**2).sqrt()]
         return torch.cat(columns, dim=1)
 
     def state(self) -> State:
