@@ -23,6 +23,28 @@ def variants_of(width: int, columns: int) -> list[Variant]:
     return [Variant(k, by_angle) for k in sorted({width, columns}) for by_angle in (True, False)]
 
 
+class LeftOut:
+    """Rows that the moments include. Each is left out, if its class has another."""
+
+    def __init__(self, lda: Lda, width: int, rows: Tensor, targets: Tensor, images: Tensor) -> None:
+        self.lda, self.width, self.targets, self.images = lda, width, targets, images
+        self.usable = lda.counts[targets] > 1
+        self.answers, whitened = targets[self.usable], lda.whiten(rows[self.usable])
+        self.products = {k: lda.left_out(whitened, self.answers, k) for k in {width, rows.shape[1]}}
+
+    def logits(self, blend: Blend) -> Tensor:
+        """Of the usable rows."""
+        parts = [f * self.lda.logits(self.products[v.columns], v) for v, f in blend.items()]
+        return torch.stack(parts).sum(0)
+
+    def probabilities(self) -> Tensor:
+        """Under the blend that suits these rows; NaN for one that is not usable."""
+        logits = self.logits(Assessment.of(self).blend(self.lda, self.width))
+        probabilities = logits.new_full((len(self.usable), logits.shape[1]), torch.nan)
+        probabilities[self.usable] = logits.softmax(1)
+        return probabilities
+
+
 class Assessment(NamedTuple):
     """One entry for each image."""
 
@@ -38,20 +60,17 @@ class Assessment(NamedTuple):
         return cls(losses, losses.new_zeros(0, SIGNS), losses.new_zeros(0).long())
 
     @classmethod
-    def of(cls, lda: Lda, width: int, rows: Tensor, targets: Tensor, images: Tensor) -> Self:
-        """From rows that the moments include. Each is left out, if its class has another."""
-        usable = lda.counts[targets] > 1
-        whitened, answers = lda.whiten(rows[usable]), targets[usable]
-        variants = variants_of(width, rows.shape[1])
-        products = {k: lda.left_out(whitened, answers, k) for k in {width, rows.shape[1]}}
-        losses = rows.new_zeros(len(rows), len(variants), len(_SHARPNESSES))
+    def of(cls, rows: LeftOut) -> Self:
+        lda, width, usable = rows.lda, rows.width, rows.usable
+        variants = variants_of(width, len(lda.centre))
+        losses = lda.centre.new_zeros(len(usable), len(variants), len(_SHARPNESSES))
         for place, variant in enumerate(variants):
-            losses[usable, place] = _losses(lda.logits(products[variant.columns], variant), answers)
-        cross, of_means, of_rows = products[width]
+            losses[usable, place] = _losses(rows.logits({variant: 1}), rows.answers)
+        cross, of_means, of_rows = rows.products[width]
         of_known = Products(cross[:, lda.known], of_means[:, lda.known], of_rows)
-        signs = rows.new_full((len(rows), 2), torch.nan)
+        signs = losses.new_full((len(usable), 2), torch.nan)
         signs[usable] = feature_signs(of_known, width)
-        return cls(losses, torch.cat([signs, picture_signs(images)], dim=1), targets)
+        return cls(losses, torch.cat([signs, picture_signs(rows.images)], dim=1), rows.targets)
 
     def after(self, earlier: "Assessment", most: int) -> "Assessment":
         """With as many of the last entries of an `earlier` one as make `most`."""

@@ -61,6 +61,8 @@ class Committee(nn.Module):
             rarity = None if torch.compiler.is_exporting() else head.gauge.rarity(novelty)
         if logits is not None and settings.experts_vote:
             logits = logits + settings.experts_vote * votes(self._pooled(own), self._voted_on)
+        if logits is not None and head.tempering:
+            logits = head.tempering.applied_to(logits)
         if self._references:
             energies = _energies(self._references, views, own, settings)
             if self._energy_novelty:  # the log odds of an expert that does not exist yet

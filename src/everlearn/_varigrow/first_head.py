@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from everlearn._core.block import Block, Indices, State, join
-from everlearn._stats.assessment import Assessment
+from everlearn._stats.assessment import Assessment, LeftOut
 from everlearn._stats.discriminant import Discriminant, fit_discriminant
 from everlearn._stats.first_head import PrequentialCalibrator, first_variants, tuned_on
 from everlearn._stats.lda import Lda
@@ -63,7 +63,7 @@ class FirstHeadFitter(HeadFitter):
             lda, rows = _on_open_features(panel, shown)
             images = join([self._memory.stored() or unlearned[:0], unlearned]).images
             width, pictures = rows.shape[1], torch.tensor(images, device="cpu")
-            signs = Assessment.of(lda, width, rows, shown.targets, pictures).signs
+            signs = Assessment.of(LeftOut(lda, width, rows, shown.targets, pictures)).signs
             on_experts = fit_discriminant(shown.features, shown.targets, panel.classes)
             head = JointHead(on_experts=on_experts, gauge=NoveltyGauge.fit(lda, width, signs))
         else:
@@ -77,13 +77,15 @@ class FirstHeadFitter(HeadFitter):
         assert stored
         shown = examples(self._memory, panel, stored[:0], self._settings)
         lda, rows = _on_open_features(panel, shown)
-        return self._left_out(lda, rows.shape[1], rows, shown.targets, stored)
+        pictures = torch.tensor(stored.images, device="cpu")
+        return LeftOut(lda, rows.shape[1], rows, shown.targets, pictures).probabilities()
 
     def _on_rows(self, panel: ExpertFeatures, unlearned: Block, shown: Examples) -> JointHead:
         statistics, (lda, held_out) = self.statistics, self._solve(unlearned)
         if lda is None:
             return JointHead()
-        signs = self._assess(lda, held_out).after(self._checked, len(held_out) + 512).signs
+        latest = Assessment.of(self._leave_out(lda, held_out))
+        signs = latest.after(self._checked, len(held_out) + 512).signs
         moments = statistics.moments.including(*statistics.columns(self._unseen(unlearned)))
         moments = moments.with_room(panel.classes)
         on_rows: Discriminant

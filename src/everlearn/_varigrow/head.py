@@ -9,6 +9,7 @@ from everlearn._core.block import State
 from everlearn._stats.class_statistics import widened
 from everlearn._stats.discriminant import Discriminant
 from everlearn._stats.novelty import NoveltyGauge
+from everlearn._stats.tempering import Tempering
 from everlearn._varigrow.opinions import among
 from everlearn._varigrow.router import Router
 
@@ -26,6 +27,8 @@ class JointHead(NamedTuple):
     gauge: NoveltyGauge | None = None
     router: Router | None = None
     """For the mixture. It is not saved."""
+    tempering: Tempering | None = None
+    """On patch features, whose head is not saved."""
 
     def logits(self, rows: Tensor | None, of_experts: Tensor) -> Tensor | None:
         opinion = self.on_experts.logits(of_experts) if self.on_experts else None

@@ -11,11 +11,12 @@ from torch import Tensor
 from everlearn._core.block import Block, Features, Indices, Inputs, State, join
 from everlearn._core.seeds import generator
 from everlearn._frontend.base import FrontEnd
-from everlearn._stats.assessment import Assessment
+from everlearn._stats.assessment import Assessment, LeftOut
 from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.lda import Blend, Lda
 from everlearn._stats.moments import ClassMoments
 from everlearn._stats.novelty import NoveltyGauge
+from everlearn._stats.tempering import Tempering
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.experts_head import (
     ExpertFeatures,
@@ -61,8 +62,8 @@ class HeadFitter:
         self._added += len(block)
         # With no stored images to hold out later, now is the only chance.
         if not self._settings.stores_images and self._added >= self._due and len(block):
-            lda = self._analyse(statistics.moments)
-            latest = self._assess(lda, block[statistics.knows_well(block.targets)])
+            lda, known = self._analyse(statistics.moments), statistics.knows_well(block.targets)
+            latest = Assessment.of(self._leave_out(lda, block[known]))
             self._checked = latest.after(self._checked, min(self._added // 2, _MOST_CHECKED))
             self._due = self._added + min(self._added // 8, _LONGEST_GAP)
 
@@ -98,16 +99,19 @@ class HeadFitter:
         lda, held_out = self._solve(unlearned)
         if lda is None:
             return Fit(JointHead())
-        width = self.statistics.width
-        assessment = self._assess(lda, held_out).after(self._checked, _MOST_HELD_OUT)
+        width, left_out = self.statistics.width, self._leave_out(lda, held_out)
+        assessment = Assessment.of(left_out).after(self._checked, _MOST_HELD_OUT)
         head = JointHead(gauge=NoveltyGauge.fit(lda, width, assessment.signs))
         if self._settings.prediction == "mixture":
             if isinstance(self._memory, StoredMemory):
                 head = head._replace(router=fit_router(self._memory, panel))
             return Fit(head, lda)
         blend = assessment.blend(lda, width)
-        on_rows = lda.discriminant(blend)
-        head = head._replace(on_rows=on_rows, units=self.statistics.units)
+        head = head._replace(on_rows=lda.discriminant(blend), units=self.statistics.units)
+        if self._on_patches:
+            classes = int(lda.known.sum())
+            tempering = Tempering.fit(left_out.logits(blend), left_out.answers, classes)
+            head = head._replace(tempering=tempering)
         return Fit(self._with_experts(head, panel, unlearned, lda.known), lda, blend)
 
     def with_arrivals(self, fit: Fit, arrivals: Block, classes: int) -> JointHead:
@@ -126,7 +130,7 @@ class HeadFitter:
         stored = self.stored()
         lda, _ = self._solve(stored[:0])
         assert lda
-        return self._left_out(lda, self.statistics.width, *self.statistics.columns(stored), stored)
+        return self._leave_out(lda, stored).probabilities()
 
     def stored(self) -> Block:
         """The memory's images, with their rows."""
@@ -164,22 +168,9 @@ class HeadFitter:
         scarcity = min(width / max(int(moments.counts.sum()), 1), 1)
         return Lda(moments, _PATCH_SHRINKAGE * width**0.5 * scarcity**0.75)
 
-    def _assess(self, lda: Lda, block: Block) -> Assessment:
+    def _leave_out(self, lda: Lda, block: Block) -> LeftOut:
         images = torch.tensor(block.images, device="cpu")
-        return Assessment.of(lda, self.statistics.width, *self.statistics.columns(block), images)
-
-    def _left_out(self, lda: Lda, width: int, rows: Tensor, targets: Tensor, of: Block) -> Tensor:
-        images = torch.tensor(of.images, device="cpu")
-        blend, whitened = (
-            Assessment.of(lda, width, rows, targets, images).blend(lda, width),
-            lda.whiten(rows),
-        )
-        parts = [
-            factor * lda.logits(lda.left_out(whitened, targets, variant.columns), variant)
-            for variant, factor in blend.items()
-        ]
-        probabilities = torch.stack(parts).sum(0).softmax(1)
-        return probabilities.where(lda.counts[targets, None] > 1, torch.nan)
+        return LeftOut(lda, self.statistics.width, *self.statistics.columns(block), images)
 
     def _with_experts(
         self, head: JointHead, panel: ExpertFeatures, unlearned: Block, known: Tensor
