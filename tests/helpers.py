@@ -1,5 +1,7 @@
 """Small streams and small models for the tests."""
 
+import re
+
 import numpy as np
 from PIL import Image
 
@@ -41,7 +43,7 @@ SMALL[HERDING] = {**SMALL["varigrow"], "herding": True}
 
 def small(method, **settings):
     settings = {"device": "cpu", **SMALL.get(method, {}), **settings}
-    return everlearn.create(method.partition("+")[0], **settings)
+    return everlearn.create(re.sub(r"\+\w.*", "", method), **settings)
 
 
 def bars(count, classes=(0, 1), seed=0, side=SIDE):

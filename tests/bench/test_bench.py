@@ -174,9 +174,15 @@ def test_the_example_learner_joins_the_example_recipe(run):
     assert runs()[0]["scores"]["last_accuracy"] > 0.8
 
 
-KEPT = ("benchmarks/results/*/results.json", "tests/fixtures/results-*/*/results.json")
-
-
-@pytest.mark.parametrize("path", sorted(path for kept in KEPT for path in ROOT.glob(kept)), ids=str)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*/results.md")), ids=str)
 def test_a_kept_result_folder_opens_and_gives_its_tables(path):
-    assert markdown(read_results(path.parent)) == path.with_suffix(".md").read_text("utf-8")
+    assert markdown(read_results(path.parent)) == path.read_text("utf-8")
+
+
+@pytest.mark.parametrize("recipe", ["cudos-floors", "split-mnist"])
+def test_a_released_result_folder_gives_every_figure_that_it_gave(recipe):
+    folder = ROOT / "tests" / "fixtures" / "results-0.3.0" / recipe
+    then = (folder / "results.md").read_text("utf-8").splitlines()
+    now = markdown(read_results(folder)).splitlines()
+    # A table may have gained columns on its right.
+    assert [new[: len(old)] for old, new in zip(then, now, strict=True)] == then

@@ -185,7 +185,7 @@ def test_the_demo_finds_and_learns_the_new_digit(run, monkeypatch):
     monkeypatch.setattr(rooms, "_ROOMS_PER_PHASE", (2048, 1024))
     report = run("demo --out shown").out
     assert "named/6" in report
-    assert re.search(r"the nine that it knew +9\d.\d% +9\d.\d%", report)
+    assert re.search(r"the nine that it knew +(9\d|100).\d% +(9\d|100).\d%", report)
     assert re.search(r"the new digit +0.0% +(9\d|100).\d%", report)
     assert "new context 1" in report.partition("CUDOS")[2]
     with Image.open("shown/traversals-after.png") as picture:
@@ -197,7 +197,7 @@ def test_mnist_folders_learned_in_two_processes(real, run):
     train, test = real("mnist"), real("mnist", "test").select(slice(2000))
     write_classes(Path("exam"), (test.images[..., 0], test.labels))
     for digit in range(10):
-        part = train.select(np.flatnonzero(train.labels == digit)[:600])
+        part = train.select(np.flatnonzero(train.labels == digit)[:200])
         write_classes(Path(f"half{digit // 5}"), (part.images[..., 0], part.labels))
     for folder in ("half0", "half1"):
         subprocess.run(

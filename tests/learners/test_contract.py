@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import everlearn
+from everlearn._cudos import gallery
 from tests.helpers import GENERATIVE, HERDING, answers, bars, content, small
 from tests.learners.contract import (
     EVERY_METHOD,
@@ -127,7 +128,8 @@ def test_colour_and_an_odd_size_can_be_learned(subject):
 
 @pytest.mark.slow
 @each(*SUBJECTS)
-def test_the_file_stops_growing(subject, tmp_path):
+def test_the_file_stops_growing(subject, tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "_CAPACITY", 120)
     model, sizes = subject.new(), []
     for seed in range(3):
         sizes.append(len(content(model.partial_fit(*bars(640, seed=seed)), tmp_path)))

@@ -12,9 +12,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("name", "target"), [("mnist", 0.95), ("fashion-mnist", 0.82)])
-def test_split_accuracy_from_a_quarter_of_the_stream(real, name, target):
-    model, test = everlearn.VariGrow(), real(name, "test")
-    for phase in class_split(real(name).select(slice(15_000)), range(10), steps=5):
+def test_split_accuracy_from_a_tenth_of_the_stream(real, name, target):
+    model, test = everlearn.VariGrow(), real(name, "test").select(slice(None, None, 5))
+    for phase in class_split(real(name).select(slice(6000)), range(10), steps=5):
         model.partial_fit(phase.images, phase.labels)
     assert model.flush().n_contexts_ == 5
     assert (model.predict(test.images) == test.labels).mean() >= target

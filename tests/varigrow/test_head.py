@@ -31,8 +31,8 @@ def test_rare_digits_are_not_voted_down(real):
     rows = [np.flatnonzero(train.labels == d)[: 1000 if d < 5 else 10] for d in range(10)]
     rows = np.random.default_rng(0).permutation(np.concatenate(rows))
     model = everlearn.VariGrow().partial_fit(train.images[rows], train.labels[rows]).flush()
-    right, labels = model.predict(test.images[:3000]) == test.labels[:3000], test.labels[:3000]
-    assert right[labels >= 5].mean() > 0.75
+    right, labels = model.predict(test.images[::4]) == test.labels[::4], test.labels[::4]
+    assert right[labels >= 5].mean() > 0.78
     assert right[labels < 5].mean() > 0.97
 
 
