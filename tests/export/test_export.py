@@ -10,6 +10,7 @@ import pytest
 import everlearn
 from everlearn._data.images import to_working_size
 from everlearn._export.export import export
+from everlearn._stats import tempering
 from tests.backbones import on_backbone, save_backbone
 from tests.helpers import GENERATIVE, bars, chain, content, small
 
@@ -57,7 +58,8 @@ def test_a_generative_memorys_head_agrees_with_its_graph(tmp_path):
 @pytest.mark.slow
 # The command's test has the joint head on a backbone.
 @pytest.mark.parametrize(("backbone", "prediction"), [("small", "joint"), ("resnet", "mixture")])
-def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path):
+def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempering, "_LEAST_GAIN", -np.inf)  # bars are too easy to need it
     settings = {"prediction": prediction, "sparsity": 5, "pruning": "throughout"}
     if backbone == "small":
         model = grown(small("varigrow", **settings))
@@ -66,6 +68,7 @@ def test_varigrow_agrees_with_its_graph(backbone, prediction, tmp_path):
         model = grown(on_backbone(folder, image_size=35, **settings))
     before, path = content(model, tmp_path), tmp_path / "out" / "model.onnx"
     export(model, path)
+    assert bool(model._fit.head.tempering) == (prediction == "joint")
     assert content(model, tmp_path) == before
     assert list(path.parent.iterdir()) == [path]
     metadata = check_agreement(model, model.predict_proba, path)
