@@ -174,9 +174,9 @@ def test_the_example_learner_joins_the_example_recipe(run):
     assert runs()[0]["scores"]["last_accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*/results.md")), ids=str)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/results/*/results.json")), ids=str)
 def test_a_kept_result_folder_opens_and_gives_its_tables(path):
-    assert markdown(read_results(path.parent)) == path.read_text("utf-8")
+    assert markdown(read_results(path.parent)) == path.with_suffix(".md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("recipe", ["cudos-floors", "split-mnist"])
