@@ -27,6 +27,14 @@ def test_running_moments_are_those_of_all_the_rows():
     assert_same(moments, (torch.full((4,), 15), means, residuals.T @ residuals))
 
 
+def test_only_a_reused_scatter_is_overwritten_and_it_gets_the_same_values():
+    first = moments_of(ROWS[:7], TARGETS[:7])
+    before, fresh = first.scatter.clone(), first.including(ROWS[7:], TARGETS[7:])
+    assert torch.equal(first.scatter, before)
+    assert first.including(ROWS[7:], TARGETS[7:], reuse=True).scatter is first.scatter
+    assert torch.equal(first.scatter, fresh.scatter)
+
+
 @pytest.mark.parametrize("gone", [torch.arange(60) < 20, TARGETS == 1], ids=["some", "a class"])
 def test_rows_can_be_taken_out_exactly(gone):
     left = moments_of(ROWS, TARGETS).excluding(ROWS[gone], TARGETS[gone])

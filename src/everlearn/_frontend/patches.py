@@ -124,11 +124,12 @@ class MirroredDictionary(PatchDictionary):
 
     def _overall(self, patches: Tensor) -> Tensor:
         """For each sign and pair, the mean and the root mean square of the excess."""
-        responses, count = patches @ self._textures, patches.shape[1]
+        # With the patches last, the sums run along memory.
+        responses, count = self._textures.T @ patches.transpose(1, 2), 2 * patches.shape[1]
         columns = []
         for excess in ((responses - _THRESHOLD).relu_(), responses.add_(_THRESHOLD).clamp_(max=0)):
-            mean = excess.sum(1).unflatten(1, (2, -1)).mean(1).abs() / count
-            square = excess.square_().sum(1).unflatten(1, (2, -1)).mean(1) / count
+            sums = torch.stack([excess.sum(2), torch.linalg.vector_norm(excess, dim=2).square()])
+            mean, square = sums.unflatten(2, (2, -1)).sum(2).abs() / count
             # Not a sum: the ONNX optimiser takes so small a term for zero, and drops it.
             columns += [mean, square.clamp(min=_FLOOR**2).sqrt()]
         return torch.cat(columns, dim=1)

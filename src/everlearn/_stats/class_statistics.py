@@ -41,7 +41,7 @@ class ClassStatistics:
 
     def add(self, block: Block) -> None:
         block = self.unseen(block)
-        self.moments = self.moments.including(*self.columns(block))
+        self.moments = self.moments.including(*self.columns(block), reuse=True)
         self.ledger.add(block)
 
     def remove(self, block: Block) -> None:

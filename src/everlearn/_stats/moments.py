@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class ClassMoments(NamedTuple):
-    """Every method gives new moments, and leaves these as they are."""
+    """Every method gives new moments, and unless it says otherwise leaves these as they are."""
 
     counts: Tensor
     means: Tensor
@@ -27,7 +27,8 @@ class ClassMoments(NamedTuple):
         counts = functional.pad(self.counts, (0, extra))
         return ClassMoments(counts, functional.pad(self.means, (0, 0, 0, extra)), self.scatter)
 
-    def including(self, rows: Tensor, targets: Tensor) -> "ClassMoments":
+    def including(self, rows: Tensor, targets: Tensor, *, reuse: bool = False) -> "ClassMoments":
+        """`reuse` overwrites this scatter, since copying it takes longer than adding to it."""
         if not len(rows):
             return self
         counts, means, scatter = self.with_room(int(targets.max()) + 1)
@@ -35,7 +36,7 @@ class ClassMoments(NamedTuple):
         classes, firsts = map(torch.from_numpy, np.unique(targets.numpy(), return_index=True))
         new = counts[classes] == 0
         means = means.index_put((classes[new],), rows[firsts[new]])
-        return _welford(ClassMoments(counts, means, scatter), rows, targets, 1)
+        return _welford(ClassMoments(counts, means, scatter), rows, targets, 1, reuse=reuse)
 
     def excluding(self, rows: Tensor, targets: Tensor) -> "ClassMoments":
         """Without rows that were included."""
@@ -60,12 +61,15 @@ class ClassMoments(NamedTuple):
         return ClassMoments(counts, means, scatter)
 
 
-def _welford(moments: ClassMoments, rows: Tensor, targets: Tensor, sign: int) -> ClassMoments:
+def _welford(
+    moments: ClassMoments, rows: Tensor, targets: Tensor, sign: int, *, reuse: bool = False
+) -> ClassMoments:
     """Welford's update, for many rows at once. A `sign` of -1 takes them out."""
     counts = moments.counts + sign * torch.bincount(targets, minlength=len(moments.counts))
     gaps = rows - moments.means[targets]
     steps = gaps / counts[targets, None].clamp(min=1)
     means = moments.means.index_add(0, targets, steps, alpha=sign)
     # A class that empties keeps its last mean here, which is what its rows were scattered about.
-    scatter = torch.addmm(moments.scatter, gaps.T, rows - means[targets], alpha=sign)
+    out = moments.scatter if reuse else None
+    scatter = torch.addmm(moments.scatter, gaps.T, rows - means[targets], alpha=sign, out=out)
     return ClassMoments(counts, means, scatter)
