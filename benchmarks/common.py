@@ -12,12 +12,13 @@ import torch
 from everlearn import datasets
 from everlearn._bench.provenance import hardware
 from everlearn._cli.heap import keep_freed_memory
+from everlearn._streams.classes import class_order
 from everlearn._streams.splits import class_split, shuffled_rows
 
 keep_freed_memory()  # as the commands do
 
 RESULTS = Path(__file__).parent / "results"
-CIFAR_ORDER = np.random.RandomState(1993).permutation(100)
+CIFAR_ORDER = class_order(np.arange(100), seed=0)
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -33,7 +34,9 @@ def paired_ratio(top: Callable[[], object], bottom: Callable[[], object], rounds
     return float(np.median([seconds(top) / seconds(bottom) for _ in range(rounds)]))
 
 
-def split_cifar100(*, validation: bool = False) -> tuple[list[datasets.Dataset], datasets.Dataset]:
+def split_cifar100(
+    *, validation: bool = False, order: int = 0
+) -> tuple[list[datasets.Dataset], datasets.Dataset]:
     """Ten phases of ten classes, and held-out training images or the test set to score on."""
     train = datasets.load("cifar100")
     train = train.select(np.random.default_rng(0).permutation(len(train)))
@@ -41,7 +44,7 @@ def split_cifar100(*, validation: bool = False) -> tuple[list[datasets.Dataset],
         train, exam = train.select(slice(45_000)), train.select(slice(45_000, None))
     else:
         exam = datasets.load("cifar100", "test")
-    return class_split(train, CIFAR_ORDER.tolist(), steps=10), exam
+    return class_split(train, class_order(train.labels, order).tolist(), steps=10), exam
 
 
 def feeder(model: Any, data: datasets.Dataset, count: int) -> Callable[[], object]:

@@ -5,6 +5,7 @@ Training does not depend on how a model answers, so one run is scored with every
 
 import argparse
 import time
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -17,6 +18,7 @@ from everlearn._frontend.base import Views
 from everlearn._varigrow.committee import Committee
 from everlearn._varigrow.router import fit_router
 
+ORDERS = 3
 RUNS = {
     "default": {},
     "one expert": {"max_contexts": 1, "sparsity": 0},
@@ -43,9 +45,9 @@ def committees(model: Any) -> dict[str, Committee]:
     }
 
 
-def run(settings: dict[str, Any]) -> dict[str, Any]:
-    phases, exam = split_cifar100()
-    model, start = everlearn.VariGrow(**settings), time.process_time()
+def run(settings: dict[str, Any], order: int) -> dict[str, Any]:
+    phases, exam = split_cifar100(order=order)
+    model, start = everlearn.VariGrow(seed=order, **settings), time.process_time()
     for phase in phases:
         model.partial_fit(phase.images, phase.labels)
     figures: dict[str, Any] = {"cpu_seconds": time.process_time() - start}
@@ -63,6 +65,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=RUNS)
     only = parser.parse_args().only
-    for name in [only] if only else RUNS:
-        if name not in recorded("varigrow_parts"):
-            record("varigrow_parts", name, run(RUNS[name]))
+    for order, name in product(range(ORDERS), [only] if only else RUNS):
+        if (key := f"{name}, order {order}") not in recorded("varigrow_parts"):
+            record("varigrow_parts", key, run(RUNS[name], order))

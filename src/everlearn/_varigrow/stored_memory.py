@@ -57,7 +57,7 @@ class StoredMemory(Memory):
             self._herd.offer_described(block, resident, groups, descriptions, rng)
 
     def enter(self, context: int, frozen_expert: Expert) -> None:
-        """The images to come will be described by `guide`, so their stored rivals must be too."""
+        """Describe stored images by `frozen_expert`, as their rivals to come will be."""
         if (herd := self._herd) is None:
             return
         stale = [
