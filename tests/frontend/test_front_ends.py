@@ -62,6 +62,24 @@ def test_patch_features_of_separate_calls_can_be_compared():
         everlearn.embed(images, backbone="small")
 
 
+@pytest.mark.parametrize("atoms", [9, 64])
+def test_atoms_size_the_dictionary_and_leave_the_experts_alone(atoms, tmp_path):
+    images, labels = bars(100, (0, 1, 4))
+    usual = small("varigrow").partial_fit(images, labels).flush()
+    model = small("varigrow", atoms=atoms).partial_fit(images, labels).flush()
+    assert model._front_end.state()["atoms"].shape[1] == atoms // 2 * 2
+    assert model.describe()["parameters"] == usual.describe()["parameters"]
+    assert np.mean(model.predict(images) == labels) > 0.95
+    model.save(tmp_path / "model")
+    opened = everlearn.load(tmp_path / "model")
+    np.testing.assert_array_equal(opened.predict_proba(images), model.predict_proba(images))
+
+
+def test_atoms_are_idle_without_a_dictionary():
+    with pytest.warns(UserWarning, match="atoms has no effect: there is no patch dictionary"):
+        everlearn.VariGrow(backbone="vectors", atoms=64)
+
+
 def test_an_idle_setting_warns_once_where_it_is_given(tmp_path):
     with pytest.warns(UserWarning, match="flip has no effect: the experts read features") as caught:
         everlearn.VariGrow(backbone="patches", flip=True).save(tmp_path / "model")

@@ -12,7 +12,7 @@ from everlearn._frontend.hub import locate
 from everlearn._frontend.names import USUAL_BACKBONE
 
 PHOTOGRAPH_SIDE = 128
-_NETWORK_SETTINGS = {"backbone", "preset", "image_size", "channels", "width"}
+_NETWORK_SETTINGS = {"backbone", "preset", "image_size", "channels", "width", "atoms"}
 _NEEDED = ("transformers", "onnxruntime", "onnxscript")
 
 

@@ -31,6 +31,7 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
     weight_decay: float = Field(default=0.05, ge=0)
     backbone: str = "small"
     width: float = Field(default=1.0, gt=0, le=8)
+    atoms: int | None = Field(default=None, ge=8, le=512)
     replay: Literal["stored", "generative"] = "stored"
     memory_size: int = Field(default=2000, ge=0, le=1_000_000)
     herding: bool = False
@@ -67,7 +68,7 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         return self.vote_weight * (1 if Legacy.FIRST_HEAD in self.legacy else _VOTE_SCALE)
 
     def patch_atoms(self, side: int) -> int:
-        return atoms_for(side, self.width)
+        return self.atoms or atoms_for(side, self.width)
 
     def without_effect(self) -> dict[str, str]:
         idle = super().without_effect()
@@ -76,6 +77,8 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         if not self.from_scratch:
             names = ("shift", "flip", "herding", "vote_weight")
             idle |= dict.fromkeys(names, "the experts read features, not pixels")
+        if self.front_end not in ("pixels", "patches"):
+            idle["atoms"] = "there is no patch dictionary"
         if self.prediction == "mixture":
             idle["vote_weight"] = "the experts vote only in the joint head"
         return idle
