@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import everlearn
 from everlearn._metrics.reconstruction import squared_errors
+from everlearn._stats import tempering
 from everlearn._streams.splits import class_split
 
 pytestmark = pytest.mark.slow
@@ -32,6 +34,20 @@ def test_a_shift_with_the_same_labels_gives_two_experts(real, change):
 def test_mnist_in_its_published_order_is_one_context(real):
     data = real("mnist").select(slice(5000))
     assert everlearn.VariGrow().partial_fit(data.images, data.labels).flush().n_contexts_ == 1
+
+
+def test_a_saved_model_with_no_stored_images_tempers_its_answers(real, monkeypatch, tmp_path):
+    data, path = real("cifar100", "test"), tmp_path / "model"
+    model = everlearn.VariGrow(backbone="patches", width=0.25, memory_size=0)
+    model.partial_fit(data.images[:4000], data.labels[:4000]).flush().save(path)
+    exam = data.select(slice(4000, 6000))
+
+    def loss():
+        return log_loss(exam.labels, everlearn.load(path).predict_proba(exam.images))
+
+    tempered = loss()
+    monkeypatch.setattr(tempering, "_LEAST_GAIN", np.inf)
+    assert tempered < loss() - 0.02
 
 
 def test_cudos_still_draws_clothes_after_digits(real):

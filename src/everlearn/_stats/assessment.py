@@ -7,6 +7,7 @@ from torch import Tensor
 
 from everlearn._stats.lda import Blend, Lda, Products, Variant
 from everlearn._stats.novelty import SIGNS, feature_signs, picture_signs
+from everlearn._stats.tempering import CHOICES, tempering_losses
 
 _SHARPNESSES = torch.logspace(0.5, -4, 55, dtype=torch.float32, device="cpu")
 _RIVALS = 32  # classes that a row's loss counts; the rest hold next to no probability
@@ -37,6 +38,12 @@ class LeftOut:
         parts = [f * self.lda.logits(self.products[v.columns], v) for v, f in blend.items()]
         return torch.stack(parts).sum(0)
 
+    def tempering_losses(self, blend: Blend) -> Tensor:
+        """Zeros for a row that is not usable."""
+        losses, classes = self.lda.centre.new_zeros(len(self.usable), CHOICES), self.lda.known.sum()
+        losses[self.usable] = tempering_losses(self.logits(blend), self.answers, int(classes))
+        return losses
+
     def probabilities(self) -> Tensor:
         """Under the blend that suits these rows; NaN for one that is not usable."""
         logits = self.logits(Assessment.of(self).blend(self.lda, self.width))
@@ -53,14 +60,17 @@ class Assessment(NamedTuple):
     signs: Tensor
     """(images, signs), for `NoveltyGauge.fit`."""
     targets: Tensor
+    tempered: Tensor
+    """(images, choices), for `Tempering.fit`; zeros where no blend was given."""
 
     @classmethod
     def empty(cls, width: int, columns: int) -> Self:
         losses = _SHARPNESSES.new_zeros(0, len(variants_of(width, columns)), len(_SHARPNESSES))
-        return cls(losses, losses.new_zeros(0, SIGNS), losses.new_zeros(0).long())
+        zeros = losses.new_zeros
+        return cls(losses, zeros(0, SIGNS), zeros(0).long(), zeros(0, CHOICES))
 
     @classmethod
-    def of(cls, rows: LeftOut) -> Self:
+    def of(cls, rows: LeftOut, blend: Blend | None = None) -> Self:
         lda, width, usable = rows.lda, rows.width, rows.usable
         variants = variants_of(width, len(lda.centre))
         losses = lda.centre.new_zeros(len(usable), len(variants), len(_SHARPNESSES))
@@ -70,7 +80,9 @@ class Assessment(NamedTuple):
         of_known = Products(cross[:, lda.known], of_means[:, lda.known], of_rows)
         signs = losses.new_full((len(usable), 2), torch.nan)
         signs[usable] = feature_signs(of_known, width)
-        return cls(losses, torch.cat([signs, picture_signs(rows.images)], dim=1), rows.targets)
+        signs = torch.cat([signs, picture_signs(rows.images)], dim=1)
+        tempered = rows.tempering_losses(blend) if blend else signs.new_zeros(len(signs), CHOICES)
+        return cls(losses, signs, rows.targets, tempered)
 
     def after(self, earlier: "Assessment", most: int) -> "Assessment":
         """With as many of the last entries of an `earlier` one as make `most`."""
