@@ -7,7 +7,7 @@ from torch import Tensor
 
 from everlearn._stats.lda import Blend, Lda, Products, Variant
 from everlearn._stats.novelty import SIGNS, feature_signs, picture_signs
-from everlearn._stats.tempering import CHOICES, tempering_losses
+from everlearn._stats.tempering import COUNTED, Tempering
 
 _SHARPNESSES = torch.logspace(0.5, -4, 55, dtype=torch.float32, device="cpu")
 _RIVALS = 32  # classes that a row's loss counts; the rest hold next to no probability
@@ -38,12 +38,6 @@ class LeftOut:
         parts = [f * self.lda.logits(self.products[v.columns], v) for v, f in blend.items()]
         return torch.stack(parts).sum(0)
 
-    def tempering_losses(self, blend: Blend) -> Tensor:
-        """Zeros for a row that is not usable."""
-        losses, classes = self.lda.centre.new_zeros(len(self.usable), CHOICES), self.lda.known.sum()
-        losses[self.usable] = tempering_losses(self.logits(blend), self.answers, int(classes))
-        return losses
-
     def probabilities(self) -> Tensor:
         """Under the blend that suits these rows; NaN for one that is not usable."""
         logits = self.logits(Assessment.of(self).blend(self.lda, self.width))
@@ -60,29 +54,32 @@ class Assessment(NamedTuple):
     signs: Tensor
     """(images, signs), for `NoveltyGauge.fit`."""
     targets: Tensor
-    tempered: Tensor
-    """(images, choices), for `Tempering.fit`; zeros where no blend was given."""
+    logits: Tensor
+    """(images, variants, COUNTED): the right class's, its nearest rivals', and then -inf."""
 
     @classmethod
     def empty(cls, width: int, columns: int) -> Self:
         losses = _SHARPNESSES.new_zeros(0, len(variants_of(width, columns)), len(_SHARPNESSES))
-        zeros = losses.new_zeros
-        return cls(losses, zeros(0, SIGNS), zeros(0).long(), zeros(0, CHOICES))
+        logits = losses.new_zeros(*losses.shape[:2], COUNTED)
+        return cls(losses, losses.new_zeros(0, SIGNS), losses.new_zeros(0).long(), logits)
 
     @classmethod
-    def of(cls, rows: LeftOut, blend: Blend | None = None) -> Self:
+    def of(cls, rows: LeftOut) -> Self:
         lda, width, usable = rows.lda, rows.width, rows.usable
         variants = variants_of(width, len(lda.centre))
         losses = lda.centre.new_zeros(len(usable), len(variants), len(_SHARPNESSES))
+        kept = losses.new_full((*losses.shape[:2], COUNTED), -torch.inf)
+        contenders = _contenders(rows.logits({variants[0]: 1}), rows.answers)
         for place, variant in enumerate(variants):
-            losses[usable, place] = _losses(rows.logits({variant: 1}), rows.answers)
+            logits = rows.logits({variant: 1})
+            losses[usable, place] = _losses(logits, rows.answers)
+            kept[usable, place, : contenders.shape[1]] = logits.gather(1, contenders)
         cross, of_means, of_rows = rows.products[width]
         of_known = Products(cross[:, lda.known], of_means[:, lda.known], of_rows)
         signs = losses.new_full((len(usable), 2), torch.nan)
         signs[usable] = feature_signs(of_known, width)
         signs = torch.cat([signs, picture_signs(rows.images)], dim=1)
-        tempered = rows.tempering_losses(blend) if blend else signs.new_zeros(len(signs), CHOICES)
-        return cls(losses, signs, rows.targets, tempered)
+        return cls(losses, signs, rows.targets, kept)
 
     def after(self, earlier: "Assessment", most: int) -> "Assessment":
         """With as many of the last entries of an `earlier` one as make `most`."""
@@ -111,6 +108,18 @@ class Assessment(NamedTuple):
         return {
             variant: factor for variant, factor in zip(variants, factors, strict=True) if factor
         }
+
+    def tempering(self, lda: Lda, width: int, blend: Blend) -> Tempering | None:
+        variants = variants_of(width, len(lda.centre))
+        parts = [factor * self.logits[:, variants.index(v)] for v, factor in blend.items()]
+        answers = torch.zeros_like(self.targets)
+        return Tempering.fit(torch.stack(parts).sum(0), answers, int(lda.known.sum()))
+
+
+def _contenders(logits: Tensor, answers: Tensor) -> Tensor:
+    """For each row, the right class and then the best of the others."""
+    first = logits.scatter(1, answers[:, None], torch.inf)
+    return first.topk(min(COUNTED, logits.shape[1])).indices
 
 
 def _losses(logits: Tensor, answers: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ from everlearn._stats.class_statistics import ClassStatistics
 from everlearn._stats.lda import Blend, Lda
 from everlearn._stats.moments import ClassMoments
 from everlearn._stats.novelty import NoveltyGauge
-from everlearn._stats.tempering import CHOICES, Tempering
 from everlearn._varigrow.expert import Expert
 from everlearn._varigrow.experts_head import (
     ExpertFeatures,
@@ -63,8 +62,7 @@ class HeadFitter:
         # With no stored images to hold out later, now is the only chance.
         if not self._settings.stores_images and self._added >= self._due and len(block):
             lda, known = self._analyse(statistics.moments), statistics.knows_well(block.targets)
-            blend = self._checked.blend(lda, statistics.width) if self._on_patches else None
-            latest = Assessment.of(self._leave_out(lda, block[known]), blend)
+            latest = Assessment.of(self._leave_out(lda, block[known]))
             self._checked = latest.after(self._checked, min(self._added // 2, _MOST_CHECKED))
             self._due = self._added + min(self._added // 8, _LONGEST_GAP)
 
@@ -110,8 +108,7 @@ class HeadFitter:
         blend = assessment.blend(lda, width)
         head = head._replace(on_rows=lda.discriminant(blend), units=self.statistics.units)
         if self._on_patches:
-            losses = torch.cat([self._checked.tempered, left_out.tempering_losses(blend)])
-            head = head._replace(tempering=Tempering.fit(losses, int(lda.known.sum())))
+            head = head._replace(tempering=assessment.tempering(lda, width, blend))
         return Fit(self._with_experts(head, panel, unlearned, lda.known), lda, blend)
 
     def with_arrivals(self, fit: Fit, arrivals: Block, classes: int) -> JointHead:
@@ -205,8 +202,8 @@ class HeadFitter:
     def restore(self, state: State) -> None:
         self.statistics.restore(state["statistics"])
         if checked := state.get("checked"):  # from format 4 on
-            # Some lack `tempered`, and zeros count for nothing.
-            checked = {"tempered": np.zeros((checked["kept"], CHOICES), np.float32), **checked}
+            unknown = np.full((checked["kept"], *self._checked.logits.shape[1:]), -np.inf, "f4")
+            checked = {"logits": unknown, **checked}  # not every file has them
             saved = (torch.tensor(checked[name][: checked["kept"]]) for name in Assessment._fields)
             self._checked = Assessment(*saved)
             self._added, self._due = checked["added"], checked["due"]
