@@ -49,8 +49,8 @@ class HeadFitter:
         self._patches: dict[int, Features] = {}
         width, rng = front_end.row_width, generator(settings.seed, "units")
         remembered = int(np.clip(_LEDGER_PER_IMAGE * settings.memory_size, *_LEDGER_BOUNDS))
-        self._on_patches = on_patches = settings.front_end in ("pixels", "patches")
-        self.statistics = ClassStatistics(max(width, 1), remembered, rng, widen=not on_patches)
+        widen = not settings.on_patches
+        self.statistics = ClassStatistics(max(width, 1), remembered, rng, widen=widen)
         self._checked = Assessment.empty(width, len(self.statistics.moments.scatter))
         self._added = self._due = 0
 
@@ -107,7 +107,7 @@ class HeadFitter:
             return Fit(head, lda)
         blend = assessment.blend(lda, width)
         head = head._replace(on_rows=lda.discriminant(blend), units=self.statistics.units)
-        if self._on_patches:
+        if self._settings.on_patches:
             head = head._replace(tempering=assessment.tempering(lda, width, blend))
         return Fit(self._with_experts(head, panel, unlearned, lda.known), lda, blend)
 
@@ -159,7 +159,7 @@ class HeadFitter:
 
     def _analyse(self, moments: ClassMoments) -> Lda:
         width = self.statistics.width
-        if not self._on_patches:
+        if not self._settings.on_patches:
             return Lda(moments, _SHRINKAGE * width**0.5)
         # Their faintest directions tell much, once there are more images than columns to show it.
         scarcity = min(width / max(int(moments.counts.sum()), 1), 1)

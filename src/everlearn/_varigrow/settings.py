@@ -52,6 +52,11 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         return self.front_end == "pixels"
 
     @property
+    def on_patches(self) -> bool:
+        """Whether the class statistics are of patch features."""
+        return self.front_end in ("pixels", "patches")
+
+    @property
     def stores_images(self) -> bool:
         return self.replay == "stored" and self.memory_size > 0
 
@@ -77,7 +82,7 @@ class VariGrowSettings(TrackerSettings, FrontEndSettings):
         if not self.from_scratch:
             names = ("shift", "flip", "herding", "vote_weight")
             idle |= dict.fromkeys(names, "the experts read features, not pixels")
-        if self.front_end not in ("pixels", "patches"):
+        if not self.on_patches:
             idle["atoms"] = "there is no patch dictionary"
         if self.prediction == "mixture":
             idle["vote_weight"] = "the experts vote only in the joint head"
