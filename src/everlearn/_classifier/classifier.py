@@ -33,10 +33,10 @@ from everlearn._experts.panel import Panel
 from everlearn._experts.rounds import Round
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.choice import saved_front_end
-from everlearn._learner.graph import Graph
+from everlearn._learner.graph import Graph, answering_graph
 from everlearn._learner.journal import synchronised
 from everlearn._learner.label_map import LabelMap
-from everlearn._learner.predictor import Predictor, answering_graph
+from everlearn._learner.predictor import Predictor
 from everlearn._learner.reporter import Reporter
 from everlearn._storage import model_file
 from everlearn._store.database import LockedError

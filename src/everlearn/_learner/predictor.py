@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.arrays import Array, namespace
-from everlearn._core.block import Block, Features, Images
+from everlearn._core.block import Block, Features
 from everlearn._core.errors import InputError, warn_caller
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.base import FrontEnd, Views
-from everlearn._learner.graph import Graph
 from everlearn._learner.label_map import LabelMap
 from everlearn._local.detector import Detector
 from everlearn._local.gauge import NO_MAPS
@@ -156,19 +155,6 @@ class Predictor:
             return Scores(ordered, novelty)
         maps, local, _ = self._detector.gauge.examine(views.tokens)
         return Scores(ordered, self._detector.joined(novelty, local), maps.reshape(-1, *self._grid))
-
-
-def answering_graph(predictor: Predictor, typical: Images, networks: Iterable[Any] = ()) -> Graph:
-    """To probabilities, novelty and any map, by the very code that answers in the library."""
-    front_end, scores = predictor._front_end, predictor._scores  # noqa: SLF001
-    outputs = Scores._fields[: 3 if predictor._grid else 2]  # noqa: SLF001
-    return Graph(
-        lambda batch: scores(front_end.trace(batch))[: len(outputs)],
-        [*front_end.modules(), *networks],
-        outputs,
-        {"labels": predictor.classes_.tolist()},
-        typical,
-    )
 
 
 def findings_of(predictor: Predictor, block: Block) -> Features | None:

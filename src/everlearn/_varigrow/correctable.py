@@ -15,9 +15,8 @@ from everlearn._core.wording import counted
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import Label, respell
 from everlearn._frontend.base import FrontEnd, Views
-from everlearn._learner.graph import Graph
+from everlearn._learner.graph import Graph, answering_graph
 from everlearn._learner.journal import synchronised
-from everlearn._learner.predictor import answering_graph
 from everlearn._learner.reporter import Reporter
 from everlearn._monitor.contexts.description import first_seen, stream_history
 from everlearn._nn.devices import full_precision
