@@ -1,0 +1,1 @@
+"""Telling people of alarms and new groups, by webhook."""
