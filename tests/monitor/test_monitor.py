@@ -22,10 +22,10 @@ def saved_bytes(monitor, path):
 
 def test_neither_cuts_nor_saving_change_anything(tmp_path):
     whole, cut = fitted(), fitted()
-    assert len(whole.update(STREAM)) == 2
+    assert len(whole.update(STREAM, time=1)) == 2
     ends = [0, 1, 2, 7, 70, 71, 95, 200, 330, 345, 400, len(STREAM)]
     for start, end in pairwise(ends):
-        cut.update(STREAM[start:end])
+        cut.update(STREAM[start:end], time=1)
         cut.save(tmp_path / "cut")
         cut = everlearn.load(tmp_path / "cut")
     assert (cut.events_, cut.groups()) == (whole.events_, whole.groups())
@@ -130,7 +130,7 @@ def test_a_generator_of_pairs_gives_the_reference_that_arrays_do(tmp_path):
     rows, labels = labelled(2500, 1)
     lazy = everlearn.Monitor("vectors").fit(zip(rows, labels, strict=True))
     whole = everlearn.Monitor("vectors").fit(rows, labels)
-    assert lazy.update(iter(STREAM)) == whole.update(STREAM)
+    assert lazy.update(iter(STREAM), time=1) == whole.update(STREAM, time=1)
     assert saved_bytes(lazy, tmp_path / "lazy") == saved_bytes(whole, tmp_path / "whole")
 
 

@@ -1,6 +1,6 @@
 """What a learner noticed in its stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -18,6 +18,9 @@ class Event:
             changed: `"new_kind"`, `"new_look"` or `"new_shares"`.
         score: The statistic of the first of those tests.
         threshold: The level above which that statistic counts as evidence.
+        camera: For drift, the camera whose images changed; None for the unnamed one.
+        time: For drift, when the image that raised it arrived, in seconds since the epoch. Events
+            that differ in nothing else are equal.
     """
 
     kind: str
@@ -27,6 +30,8 @@ class Event:
     causes: tuple[str, ...]
     score: float
     threshold: float
+    camera: str | None = None
+    time: float | None = field(default=None, compare=False)
 
 
 def event_from_json(fields: dict[str, Any]) -> Event:

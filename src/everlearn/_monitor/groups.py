@@ -12,10 +12,11 @@ from scipy.special import bdtrc
 from everlearn._core.block import Images, Indices
 from everlearn._data.labels import Label
 from everlearn._monitor.explanation import NEW, UNRELATED, newness
+from everlearn._monitor.pool import Arrivals
 from everlearn._monitor.reference import Reference
 from everlearn._monitor.space import Points, cosines
 
-_FEWEST = 5
+FEWEST = 5
 _NEIGHBOURS = 10
 _DENSER = 3  # than the reference, for a place to count as new
 _TIGHTNESS = 0.7
@@ -33,6 +34,7 @@ class Group:
         id: The position of its first image.
         positions: Where its images came, counted from 0 among those given to `update`.
         sources: Each image's path or name, or an empty string.
+        cameras: Each image's camera, or None for the unnamed one.
         nearest_label: The known class that is most like it; None if the reference has no labels.
         image_ids: A digest of each image, the same on any machine.
         previews: Small pictures, as bytes of shape (N, H, W, C).
@@ -42,6 +44,7 @@ class Group:
     id: int
     positions: list[int]
     sources: list[str] = field(repr=False)
+    cameras: list[str | None] = field(default_factory=list, repr=False)
     nearest_label: Label | None
     image_ids: list[int] = field(repr=False)
     previews: Images = field(repr=False, compare=False)
@@ -51,13 +54,14 @@ class Group:
         return len(self.positions)
 
 
-def find_groups(reference: Reference, points: Points, observed: NDArray[np.bool_]) -> list[Indices]:
+def find_groups(reference: Reference, arrivals: Arrivals) -> list[Indices]:
     """The rows of each group, the largest first. Repeated frames go with their observation."""
+    points, observed = arrivals.points, arrivals.observed
     leaders = np.flatnonzero(observed)
-    if len(leaders) < _FEWEST:
+    if len(leaders) < FEWEST:
         return []
     numbers = np.full(len(points), -1)
-    for number, rows in enumerate(_clusters(reference, points[leaders])):
+    for number, rows in enumerate(_clusters(reference, points[leaders], arrivals.cameras[leaders])):
         numbers[leaders[rows]] = number
     repeats = np.flatnonzero(~observed)
     to_leaders = cosines(points[repeats], points[leaders])
@@ -68,7 +72,7 @@ def find_groups(reference: Reference, points: Points, observed: NDArray[np.bool_
     return sorted(groups, key=len, reverse=True)
 
 
-def _clusters(reference: Reference, points: Points) -> list[Indices]:
+def _clusters(reference: Reference, points: Points, cameras: NDArray[np.uint8]) -> list[Indices]:
     pooled = np.concatenate([points, reference.points])
     similar = cosines(pooled, pooled)
     np.fill_diagonal(similar, -1)
@@ -77,7 +81,7 @@ def _clusters(reference: Reference, points: Points) -> list[Indices]:
     neighbours = np.argpartition(similar, sorted({-count, -min(count, _NEIGHBOURS)}))[:, -count:]
     remote = _remote(similar, len(points))
     chosen = np.flatnonzero(_in_company(neighbours, len(points), chance) | remote)
-    if len(chosen) < _FEWEST:
+    if len(chosen) < FEWEST:
         return []
     apart = (1 - similar[np.ix_(chosen, chosen)]).clip(0)
     tree = linkage(squareform(apart, checks=False), "average")
@@ -87,20 +91,23 @@ def _clusters(reference: Reference, points: Points) -> list[Indices]:
     clusters = [
         rows
         for rows in clusters
-        if len(rows) >= _FEWEST
+        if len(rows) >= FEWEST
         and (
             remote[rows].mean() > 0.5
             or _luck(similar, neighbours, rows, len(points), chance) < _LUCK / len(pooled)
         )
         and newness(reference, points[rows]) > NEW
     ]
-    return _with_fringes(_without_looks(reference, points, clusters), similar[: len(points)])
+    clusters = _without_looks(reference, points, cameras, clusters)
+    return _with_fringes(clusters, similar[: len(points)])
 
 
-def _without_looks(reference: Reference, points: Points, clusters: list[Indices]) -> list[Indices]:
+def _without_looks(
+    reference: Reference, points: Points, cameras: NDArray[np.uint8], clusters: list[Indices]
+) -> list[Indices]:
     """Less those that are known kinds under a new look, such as blur.
 
-    Then most of what arrived meanwhile has moved the same way, whatever its subject.
+    Then most of what its camera showed meanwhile has moved the same way, whatever its subject.
     """
     if not clusters:
         return []
@@ -109,11 +116,12 @@ def _without_looks(reference: Reference, points: Points, clusters: list[Indices]
 
     def is_look(rows: Indices) -> bool:
         meanwhile = np.setdiff1d(np.arange(*np.quantile(rows, [0.05, 0.95]).astype(int)), rows)
+        meanwhile = meanwhile[cameras[meanwhile] == np.bincount(cameras[rows]).argmax()]
         kinship = reference.kinship(subjects[rows].mean(axis=0), subjects[meanwhile])
         others = meanwhile[kinship < UNRELATED]
         along = cosines(residuals, residuals[rows].mean(axis=0))
         own = along[rows].mean() - 1 / len(rows)  # less what each adds to the mean
-        return len(others) >= _FEWEST and bool(np.median(along[others]) > _LOOK * own)
+        return len(others) >= FEWEST and bool(np.median(along[others]) > _LOOK * own)
 
     return [rows for rows in clusters if not is_look(rows)]
 
@@ -170,7 +178,7 @@ def _with_fringes(clusters: list[Indices], similar: NDArray[np.float32]) -> list
     numbers = np.full(similar.shape[1], -1)
     for number, rows in enumerate(clusters):
         numbers[rows] = number
-    votes = numbers[np.argpartition(similar, -_FEWEST)[:, -_FEWEST:]]
+    votes = numbers[np.argpartition(similar, -FEWEST)[:, -FEWEST:]]
     alone = numbers[: len(similar)] < 0
     return [
         np.union1d(rows, np.flatnonzero(alone & ((votes == number).mean(axis=1) > 0.7)))

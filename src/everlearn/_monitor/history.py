@@ -15,17 +15,22 @@ from everlearn._monitor.pool import Arrivals
 from everlearn._monitor.reference import Reference
 from everlearn._monitor.space import cosines
 
+OPEN, ACCEPTED, CLOSED = "open", "accepted", "closed"
+
 _MOST_BINS = 1000
 _MOST_ALARMS = 50
 _PICTURES = 8
+_SHOWN = ("positions", "sources", "after", "after_ids", "before", "before_ids", "before_labels")
 _SPOTTED = "Images with unusual spots have become common."
 
 
 class History:
-    """The evidence along the stream, and the pictures of the latest alarms."""
+    """The evidence along the stream, the pictures of the latest alarms, and the status of all."""
 
     def __init__(self) -> None:
-        self.alarms: list[State] = []
+        self._alarms: list[State] = []
+        self.statuses: dict[int, str] = {}
+        """By `sample`, of the alarms that are not open."""
         self._peaks: list[float] = []
         self._step = 1
 
@@ -39,6 +44,8 @@ class History:
     def note_alarm(
         self,
         finding: Finding,
+        camera: str | None,
+        time: float,
         arrivals: Arrivals,
         normal: Normal,
         reference: Reference,
@@ -55,6 +62,8 @@ class History:
             "cause": finding.cause,
             "start": finding.start,
             "sample": finding.sample,
+            "camera": camera,
+            "time": time,
             "nearest_label": label,
             "summary": _SPOTTED if finding.test == SPOTS else _summary(finding.cause, label),
             "positions": after.positions.tolist(),
@@ -66,20 +75,40 @@ class History:
             "before_ids": normal.block.ids[before].tolist(),
             "before_labels": [normal.labels[row] for row in before],
         }
-        self.alarms = [*self.alarms, alarm][-_MOST_ALARMS:]
+        self._alarms = [*self._alarms, alarm][-_MOST_ALARMS:]
+
+    @property
+    def alarms(self) -> list[State]:
+        return [
+            {**each, "status": self.statuses.get(each["sample"], OPEN)} for each in self._alarms
+        ]
+
+    def erase(self) -> None:
+        """Its alarms lose their pictures, and the name of any class."""
+        for alarm in self._alarms:
+            alarm |= {name: alarm[name][:0].copy() for name in _SHOWN}
+            alarm |= {"after_maps": None, "nearest_label": None}
+            if alarm["summary"] != _SPOTTED:
+                alarm["summary"] = _summary(alarm["cause"], None)
 
     def evidence(self) -> State:
         """Its peak in each run of `step` images."""
         return {"step": self._step, "peaks": list(self._peaks)}
 
     def state(self) -> State:
-        return {"alarms": self.alarms, **self.evidence()}
+        return {
+            "alarms": self._alarms,
+            "statuses": sorted(self.statuses.items()),
+            **self.evidence(),
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         history = cls()
-        history.alarms, history._step = state["alarms"], state["step"]
-        history._peaks = state["peaks"]
+        unsaid = {"camera": None, "time": None}  # in a file of format 4
+        history._alarms = [each if "time" in each else each | unsaid for each in state["alarms"]]
+        history.statuses = dict(state.get("statuses", []))
+        history._step, history._peaks = state["step"], state["peaks"]
         return history
 
 

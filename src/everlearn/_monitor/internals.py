@@ -1,6 +1,6 @@
 """What Everlearn's other layers may do with a monitor beyond its public interface."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -62,13 +62,23 @@ def reopened_monitor(
     return monitor
 
 
-def renew(monitor: Monitor, fresh: Monitor) -> None:
+def renew(
+    monitor: Monitor, fresh: Monitor, *, erased: bool = False, image_ids: Collection[int] = ()
+) -> None:
     """After a model has learned, give its `monitor` the reference of a `fresh` one of that model.
 
-    The count of images, the alarms so far and the arrivals that are held all stay.
+    The count of images, the cameras, the alarms, what was accepted and the arrivals all stay.
+    If images were `erased`, nothing stays of those of the old reference, or of further arrivals
+    with these `image_ids`, and the alarms lose their pictures and the names of classes.
     """
     with monitor._lock:
-        monitor._fitted().adopt(fresh._fitted())
+        watch, other = monitor._fitted(), fresh._fitted()
+        if erased:
+            watch.erase(image_ids)
+        if other.normal:
+            watch.adopt(other)
+        elif erased:
+            watch.warm_up_again()
 
 
 def front_end_of(monitor: Monitor) -> FrontEnd:
@@ -79,6 +89,18 @@ def front_end_of(monitor: Monitor) -> FrontEnd:
 def alarms_of(monitor: Monitor) -> list[State]:
     """As in `describe`, without the work of finding groups."""
     return monitor._fitted().history.alarms
+
+
+def cameras_of(monitor: Monitor) -> list[State]:
+    """As in `describe`."""
+    with monitor._lock:
+        return [camera.describe() for camera in monitor._fitted().cameras.values()]
+
+
+def statuses_of(monitor: Monitor) -> dict[int, str]:
+    """By `sample`, for every alarm, where `describe` has only the latest."""
+    with monitor._lock:
+        return {event.sample: monitor._status(event) for event in monitor._events}
 
 
 def labels_of(monitor: Monitor) -> set[Label]:

@@ -1,10 +1,12 @@
 """Noticing change in a stream of unlabelled images."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from itertools import chain
+from numbers import Integral
 from pathlib import Path
+from time import time as now
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +19,15 @@ from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.events import Event
 from everlearn._core.files import PathLike
 from everlearn._core.lock import unless_in_use
+from everlearn._core.wording import counted
 from everlearn._data.images import ImagesLike
 from everlearn._data.labels import LabelsLike
 from everlearn._frontend.choice import FrontEndSettings
 from everlearn._frontend.patches import PatchDictionary
 from everlearn._local.gauge import NO_MAPS
+from everlearn._monitor.cameras import check_room, read_cameras, read_times
 from everlearn._monitor.groups import Group
+from everlearn._monitor.history import ACCEPTED, CLOSED, OPEN
 from everlearn._monitor.normal import cells_by_label, check_size, check_varied, read_sample
 from everlearn._monitor.spots import Spots
 from everlearn._monitor.watch import Watch
@@ -53,7 +58,8 @@ class Monitor:
         backbone: A pretrained model's name or folder; `"patches"`, which needs no download; or
             `"vectors"` for your own features. By default `facebook/dinov2-small` for photographs,
             else `"patches"`.
-        false_alarm_every: The least mean number of images between alarms while nothing changes.
+        false_alarm_every: The least mean number of images between alarms while nothing changes,
+            for all cameras together.
         seed: Fixes all randomness.
         **settings: The front end's: `image_size`, `channels`, `speed` and `device`.
     """
@@ -111,7 +117,7 @@ class Monitor:
 
     @property
     def changed_(self) -> bool:
-        """Whether the change behind the last alarm still lasts."""
+        """Whether, for any camera, the change behind its last alarm still lasts."""
         return self._watch is not None and self._watch.changed
 
     def fit(self, images: ImagesLike, labels: LabelsLike = None) -> Self:
@@ -134,10 +140,35 @@ class Monitor:
             self._settings, self._watch, self._events, self._accepted = settings, watch, [], 0
         return self
 
-    def update(self, images: ImagesLike) -> list[Event]:
-        """Examine the next images of the stream, and return the alarms that they raised."""
-        blocks = self._fitted().front_end.read_parts(images)
-        return [event for block in blocks for event in self._take(block)]
+    def update(
+        self,
+        images: ImagesLike,
+        camera: str | Sequence[str | None] | None = None,
+        time: float | Sequence[float] | None = None,
+    ) -> list[Event]:
+        """Examine the next images of the stream, and return the alarms that they raised.
+
+        Args:
+            camera: A name, or one for each image. Each of up to 256 cameras has its own test.
+            time: In seconds since the epoch, one or one for each image. By default, now.
+        """
+        watch, names, times = self._fitted(), read_cameras(camera), read_times(time)
+        with self._lock:
+            check_room(watch.cameras, names if isinstance(names, list) else [names])
+        blocks: Iterable[Block] = watch.front_end.read_parts(images)
+        for noun, given in (("camera", names), ("time", times)):
+            if isinstance(given, list):
+                blocks = list(blocks)  # so that a call is refused as a whole
+                if (count := sum(map(len, blocks))) != len(given):
+                    raise InputError(
+                        f"got {counted(count, 'image')} but {counted(len(given), noun)}"
+                    )
+        events, done = [], 0
+        for block in blocks:
+            rows = slice(done, done := done + len(block))
+            own_times = _for_each(now() if times is None else times, rows)
+            events += self._take(block, _for_each(names, rows), own_times)
+        return events
 
     def novelty_map(self, images: ImagesLike) -> NDArray[np.float32]:
         """(N, rows, columns) over each whole, upright image. Normal images seldom pass 1."""
@@ -159,21 +190,43 @@ class Monitor:
             self._fitted().dismiss(image_ids)
         return self
 
-    def accept(self) -> Self:
-        """Take what has arrived as normal from now on, beside what was normal before."""
+    def accept(self, alarm: Event | int | None = None) -> Self:
+        """Take what an alarm's camera has shown since its start as normal for that camera.
+
+        What was normal before stays so. `alarm` is an open one, or its `sample`. With none, all
+        that has arrived joins the reference, for every camera, and that cannot be undone.
+        """
         with self._lock:
             watch = self._fitted()
-            if watch.normal is None:
+            if alarm is not None:
+                event = self._alarm(alarm, OPEN)
+                later = (
+                    e for e in self._events if e.camera == event.camera and e.sample > event.sample
+                )
+                watch.accept(event, next((max(e.start, event.sample) for e in later), watch.n_seen))
+            elif watch.normal is None:
                 check_size(len(watch.arrivals), "the monitor has had", "call update first")
                 check_varied(watch.arrivals.block)
                 watch.end_warm_up()
             elif len(watch.arrivals):
-                watch.accept()
+                watch.accept_all()
                 self._accepted += 1
         return self
 
+    def close(self, alarm: Event | int) -> Self:
+        """Say that the cause of an open alarm was mended. If it was not, a new alarm will come."""
+        with self._lock:
+            self._fitted().close(self._alarm(alarm, OPEN))
+        return self
+
+    def reopen(self, alarm: Event | int) -> Self:
+        """Undo `accept` or `close` of this alarm."""
+        with self._lock:
+            self._fitted().reopen(self._alarm(alarm, ACCEPTED, CLOSED))
+        return self
+
     def describe(self) -> dict[str, Any]:
-        """The alarms with their pictures, the groups and the evidence, as plain data and arrays."""
+        """The cameras, the alarms with their pictures, the groups and the evidence."""
         with self._lock:
             watch = self._fitted()
             return {
@@ -184,7 +237,8 @@ class Monitor:
                 "changed": watch.changed,
                 "has_pictures": watch.front_end.spec is not None,
                 "events": [asdict(event) for event in self._events],
-                "alarms": [dict(alarm) for alarm in watch.history.alarms],
+                "cameras": [camera.describe() for camera in watch.cameras.values()],
+                "alarms": watch.history.alarms,
                 "groups": [asdict(group) for group in watch.groups()],
                 "evidence": watch.history.evidence(),
             }
@@ -214,8 +268,9 @@ class Monitor:
                 state = {"front_end": watch.front_end.state(), "watch": watch.state()}
             model_file.write(path, header, state, self._origin)
 
-    def _take(self, block: Block) -> list[Event]:
+    def _take(self, block: Block, names: list[str | None], times: list[float]) -> list[Event]:
         with self._lock:
+            first = self.n_seen_ + 1
             events = [
                 Event(
                     kind="drift",
@@ -225,13 +280,34 @@ class Monitor:
                     causes=(finding.cause,),
                     score=finding.score,
                     threshold=float(self._settings.false_alarm_every),
+                    camera=names[finding.sample - first],
+                    time=times[finding.sample - first],
                 )
-                for finding in self._fitted().take(block)
+                for finding in self._fitted().take(block, names, times)
             ]
             self._events += events
         return events
+
+    def _alarm(self, alarm: object, *statuses: str) -> Event:
+        sample = alarm.sample if isinstance(alarm, Event) else alarm
+        if isinstance(sample, bool) or not isinstance(sample, Integral):
+            raise InputError(f"an alarm is given as an Event or as its sample, not {alarm!r:.60}")
+        event = next((event for event in self._events if event.sample == sample), None)
+        if event is None or (isinstance(alarm, Event) and alarm != event):
+            raise InputError(f"this monitor has no such alarm at sample {sample}")
+        if (status := self._status(event)) not in statuses:
+            advice = "" if status == OPEN else "; reopen it first"
+            raise InputError(f"the alarm at sample {sample} is already {status}{advice}")
+        return event
+
+    def _status(self, alarm: Event) -> str:
+        return self._fitted().history.statuses.get(alarm.sample, OPEN)
 
     def _fitted(self) -> Watch:
         if self._watch is None:
             raise NotFittedError("this Monitor has no reference; call fit with normal images")
         return self._watch
+
+
+def _for_each(given: Any, rows: slice) -> list[Any]:
+    return given[rows] if isinstance(given, list) else [given] * (rows.stop - rows.start)

@@ -21,7 +21,6 @@ from everlearn._monitor.space import Points, Space
 SettingsT = TypeVar("SettingsT", bound=FrontEndSettings)
 
 _FEWEST_DIFFERENT = 8
-_SMALLEST_ERA = 16
 
 
 @dataclass(frozen=True)
@@ -37,16 +36,10 @@ class Normal:
     ) -> tuple[Self, Reference]:
         """With more images, which displace older ones if there is no room for both."""
         added = np.arange(len(block))[-MAX_ROWS // 2 :]
-        kept = _sample(len(reference), MAX_ROWS - len(added), seed)
-        eras = [0]
-        for start in (*kept.searchsorted(reference.eras[1:]).tolist(), *[len(kept)] * new_era):
-            if min(start - eras[-1], len(kept) + len(added) - start) >= _SMALLEST_ERA:
-                eras.append(start)
+        kept = reference.sample(MAX_ROWS - len(added), seed)
         labels = [self.labels[row] for row in kept] + [None] * len(added)
         normal = replace(self, block=join([self.block[kept], block[added]]), labels=labels)
-        points = np.concatenate([reference.points[kept], points[added]])
-        things = np.append(reference.things[kept], reference.things.max() + 1 + added)
-        return normal, Reference(points, eras, things, is_in_order=reference.is_in_order)
+        return normal, reference.extended(kept, [points[added]], new_eras=new_era)
 
     def commonest_label(self, rows: Indices) -> Label | None:
         named = [label for row in rows.flat if (label := self.labels[row]) is not None]
@@ -86,11 +79,6 @@ def read_sample(
         lots, names = lots[kept], np.concatenate([names, np.array(given, object)])[kept]
     assert front_end
     return settings, front_end, blocks[0], respell(names)
-
-
-def _sample(count: int, most: int, seed: int) -> Indices:
-    """Up to `most` of so many rows, in their order."""
-    return np.sort(generator(seed, "reference").permutation(count)[:most])
 
 
 def check_size(count: int, holder: str, advice: str) -> None:

@@ -17,6 +17,8 @@ class Arrivals:
     packed_points: NDArray[np.int16]
     observed: NDArray[np.bool_]
     """False for the frames of a clip that only repeat another."""
+    cameras: NDArray[np.uint8]
+    """Their numbers, in the order in which they first came."""
 
     def __len__(self) -> int:
         return len(self.block)
@@ -33,7 +35,8 @@ class Arrivals:
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**{**state, "block": Block.from_state(state["block"])})
+        cameras = state.get("cameras", np.zeros(len(state["positions"]), np.uint8))
+        return cls(**{**state, "block": Block.from_state(state["block"]), "cameras": cameras})
 
 
 class Pool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from everlearn._core.arrays import largest
 from everlearn._core.block import Indices
+from everlearn._core.seeds import generator
 from everlearn._monitor.space import Points, cosines, gaps, on_sphere
 from everlearn._monitor.subjects import diffused
 
@@ -20,6 +21,7 @@ CLIP = 32
 
 _NEIGHBOURS = 3
 _FEWEST = 12
+_SMALLEST_ERA = 16
 _MOST_LINKS = 8
 _CLEAR_SUBJECTS = 0.42  # the spread of cosines among six distinct subjects
 _COPY = 0.2  # of the usual distance to the nearest image
@@ -106,6 +108,24 @@ class Reference:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    def sample(self, most: int, seed: int) -> Indices:
+        """Up to `most` of its rows, in their order."""
+        return np.sort(generator(seed, "reference").permutation(len(self))[:most])
+
+    def extended(
+        self, kept: Indices, parts: Sequence[Points], *, new_eras: bool = True
+    ) -> "Reference":
+        """Its `kept` rows, and then more points."""
+        points = np.concatenate([self.points[kept], *parts])
+        starts = np.cumsum([len(kept), *map(len, parts)])[:-1].tolist() * new_eras
+        eras = [0]
+        for start in (*kept.searchsorted(self.eras[1:]).tolist(), *starts):
+            if min(start - eras[-1], len(points) - start) >= _SMALLEST_ERA:
+                eras.append(start)
+        added = self.things.max() + 1 + np.arange(len(points) - len(kept))
+        things = np.append(self.things[kept], added)
+        return Reference(points, eras, things, is_in_order=self.is_in_order)
 
     def meet(self, points: Points) -> list[Arrival]:
         similar = cosines(points, self.points)

@@ -16,7 +16,6 @@ from everlearn._monitor.evidence import Floats, cautious_p
 from everlearn._monitor.reference import Arrival, Reference
 from everlearn._monitor.space import cosines
 
-WINDOW = 300
 _SPANS = np.array([15, 50, 150])[:, None]
 # Each bet names a span, the share of the stream that it expects to have changed, and by how many
 # standard deviations. A new look changes all of it.
@@ -33,37 +32,71 @@ _BURST_CORRELATION = 0.15  # above that of residuals in one known class
 _MOST = 12  # so that a few shots of one odd thing raise no alarm
 _MOST_SHOTS = 8
 _CAUTION = 500
+_FEWEST_PEERS = 12
 _LAGS, _CHANCE = 32, 4
 
 
-class Residuals:
-    """Those of the latest observations, each in its slot.
+class Process:
+    """The Gaussian process on a reference.
 
     Attributes:
         wanders: Whether reference images that came close in time are alike, as in a daily cycle.
     """
 
     def __init__(self, reference: Reference) -> None:
-        self._reference, basis = reference, reference.points[reference.distinct]
+        self.reference, basis = reference, reference.points[reference.distinct]
         size, similar = len(basis), cosines(basis, basis)
         kernel = _kernel(similar) + np.float32(_NOISE) * np.eye(size, dtype=np.float32)
         self._inverse = np.ascontiguousarray(linalg.inv(kernel), np.float32)
-        self._precisions = self._inverse.diagonal().copy()
+        self.precisions = self._inverse.diagonal().copy()
         self.wanders = reference.is_in_order and any(map(_is_serial, (similar, -self._inverse)))
         np.fill_diagonal(similar, -2)
         links = largest(similar, _NEIGHBOURS)[1].ravel()
         starts, shares = np.arange(size + 1) * _NEIGHBOURS, np.full(len(links), 1 / _NEIGHBOURS)
-        self._about = sparse.csr_array((shares, links, starts), (size, size))
-        self._fading = (1 - 1 / _SPANS) ** np.arange(WINDOW)
-        self._loadings = np.zeros((WINDOW, size), np.float32)
-        self._weights = np.zeros(WINDOW)
+        self.about = sparse.csr_array((shares, links, starts), (size, size))
 
-    def keep(self, arrival: Arrival, slot: int) -> None:
-        self._loadings[slot] = self._inverse @ _kernel(arrival.to_distinct)
-        stranger = self._reference.share_stranger(arrival.cosines[-1])
-        self._weights[slot] = _LEAST_WEIGHT + (1 - stranger) ** 3
+    def peers(self, arrival: Arrival) -> slice:
+        """The distinct points of its era. A stream stays in one era, whose scores spread most."""
+        reference = self.reference
+        era = int(np.searchsorted(reference.eras, arrival.nearest[0], "right"))
+        first, end = reference.distinct.searchsorted(
+            [*reference.eras, len(reference)][era - 1 : era + 1]
+        )
+        return slice(first, end) if end - first >= _FEWEST_PEERS else slice(None)
 
-    def bets(
+    def loading(self, kernel: NDArray[np.float32]) -> NDArray[np.float32]:
+        """What each reference point adds to explaining the point that has this `kernel`."""
+        return self._inverse @ kernel
+
+    def loadings(self, weights: Floats, points: NDArray[np.int16]) -> Floats:
+        """(sums, reference): the loadings of `points`, added up under each row of `weights`."""
+        similar = cosines(points.astype(np.float32), self.reference.points)
+        kernels = _kernel(similar[:, self.reference.distinct])
+        if len(points) == 1:
+            return np.asarray(weights * self.loading(kernels[0]))
+        return np.asarray(weights.astype(np.float32) @ kernels @ self._inverse.T, np.float64)
+
+
+class Residuals:
+    """Those of the latest observations, whose `points` are the caller's, each in its slot.
+
+    Of their loadings it holds one running sum for each span, so that a camera takes little room.
+    """
+
+    def __init__(self, process: Process, points: NDArray[np.int16]) -> None:
+        self._process, self._reference, self._points = process, process.reference, points
+        self._fading = (1 - 1 / _SPANS) ** np.arange(len(points))
+        self._weights = np.zeros(len(points))
+        self.sums: Floats = np.zeros((len(_SPANS), len(process.precisions)))
+
+    def refill(self, arrivals: list[Arrival], slots: Indices, sums: Floats | None) -> None:
+        """With the `arrivals` that lie in the first slots. `slots` has the latest first."""
+        self._weights[: len(arrivals)] = [*map(self._weight, arrivals)]
+        slots = slots[: len(self._points) - 1]
+        weights = self._fading[:, : len(slots)] * self._weights[slots]
+        self.sums = self._process.loadings(weights, self._points[slots]) if sums is None else sums
+
+    def add(
         self,
         arrival: Arrival,
         slots: Indices,
@@ -71,7 +104,7 @@ class Residuals:
         in_burst: Floats,
         leeway: float,
     ) -> Floats:
-        """The e-values for the observation that was kept last.
+        """The e-values for the latest observation.
 
         Args:
             slots: Its own, and then those of the observations before it.
@@ -79,26 +112,49 @@ class Residuals:
             in_burst: How far each of them may be of one burst with it, from 0 to 1.
             leeway: How far the stream may dwell on a part of the reference, from 0 to 1.
         """
+        kernel = _kernel(arrival.to_distinct)
+        loading = self._process.loading(kernel)
         if not len(to_recent):
-            return np.ones(len(_BETS))
-        if arrival.is_in_reference:  # it has no residual to speak of
-            return _e_values(np.full(len(_SPANS), 0.5))
-        weights = np.zeros((len(_SPANS), WINDOW), np.float32)
-        recent = self._fading[:, : len(slots) - 1] * self._weights[slots[1:]]
+            e_values = np.ones(len(_BETS))
+        elif arrival.is_in_reference:  # it has no residual to speak of
+            e_values = _e_values(np.full(len(_SPANS), 0.5))
+        else:
+            recent, loadings = self._company(arrival, slots[1:], to_recent)
+            scores = recent @ _kernel(to_recent) - loadings @ kernel
+            variance = 1 / _SHARPNESS - kernel @ loading
+            scores -= _BURST_CORRELATION * variance * (recent @ in_burst)
+            usual = loadings / self._process.precisions
+            # Where a known kind has come more often, the reference's own images score highly too.
+            near = np.argsort(-kernel, kind="stable")[:_NEIGHBOURS]
+            scores -= leeway * usual[:, near].mean(axis=1)
+            usual = usual - leeway * (self._process.about @ usual.T).T
+            stranger = self._reference.share_stranger(arrival.cosines[-1])
+            e_values = _e_values(
+                _p_values(scores, usual[:, self._process.peers(arrival)], stranger)
+            )
+        self._weights[slots[0]] = self._weight(arrival)
+        self.sums = self._fading[:, 1:2] * self.sums + self._weights[slots[0]] * loading
+        if len(slots) == len(self._points):  # the oldest is about to give up its slot
+            oldest = self._fading[:, -1:] * self._weights[slots[-1]]
+            self.sums -= self._process.loadings(oldest, self._points[slots[-1:]])
+        return e_values
+
+    def _company(
+        self, arrival: Arrival, slots: Indices, to_recent: NDArray[np.float32]
+    ) -> tuple[Floats, Floats]:
+        """For each span, the weights of the observations in `slots`, and their summed loadings."""
+        weights = self._fading[:, : len(slots)] * self._weights[slots]
         # Other shots of the same thing are no company, and those just before it may well be such.
-        recent[:, to_recent > arrival.shot_cosine] = 0
-        recent[:, : np.cumprod(to_recent[:_MOST_SHOTS] > arrival.cosines[-1]).sum()] = 0
-        weights[:, slots[1:]] = recent
-        loadings, kernel = weights @ self._loadings, _kernel(arrival.to_distinct)
-        scores = recent @ _kernel(to_recent) - loadings @ kernel
-        variance = 1 / _SHARPNESS - kernel @ self._loadings[slots[0]]
-        scores -= _BURST_CORRELATION * variance * (recent @ in_burst)
-        usual = loadings / self._precisions
-        # Where a known kind has come more often, the reference's own images score highly too.
-        scores -= leeway * usual[:, np.argsort(-kernel, kind="stable")[:_NEIGHBOURS]].mean(axis=1)
-        usual = usual - leeway * (self._about @ usual.T).T
-        stranger = self._reference.share_stranger(arrival.cosines[-1])
-        return _e_values(_p_values(scores, usual, stranger))
+        shots = to_recent > arrival.shot_cosine
+        shots[: np.cumprod(to_recent[:_MOST_SHOTS] > arrival.cosines[-1]).sum()] = True
+        if not shots.any():
+            return weights, self.sums
+        fewer = shots if shots.mean() < 0.5 else ~shots
+        part = self._process.loadings(weights[:, fewer], self._points[slots[fewer]])
+        return weights * ~shots, self.sums - part if fewer is shots else part
+
+    def _weight(self, arrival: Arrival) -> float:
+        return float(_LEAST_WEIGHT + (1 - self._reference.share_stranger(arrival.cosines[-1])) ** 3)
 
 
 def _kernel(similar: NDArray[np.float32]) -> NDArray[np.float32]:

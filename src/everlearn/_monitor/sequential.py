@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 
 from everlearn._core.block import Indices, State
 from everlearn._monitor import shares, subjects
+from everlearn._monitor.baseline import Baseline
 from everlearn._monitor.distance import distance_bet
-from everlearn._monitor.evidence import Evidence
-from everlearn._monitor.reference import CLIP, Arrival, Reference
-from everlearn._monitor.residuals import COMPANY, LOOK, WINDOW, Residuals
+from everlearn._monitor.evidence import Evidence, Floats
+from everlearn._monitor.reference import CLIP, Arrival
+from everlearn._monitor.residuals import COMPANY, LOOK, Residuals
 from everlearn._monitor.space import Points, cosines
 from everlearn._monitor.thinning import Bursts, Clips
 
@@ -24,27 +25,42 @@ _SMALL_AND_LARGE = [200, 600]  # references; the shares in a small one are mostl
 
 
 class SequentialTest:
-    """Evidence that the latest arrivals are not like the reference.
+    """Evidence that the latest arrivals are not like a baseline's reference.
 
     Args:
-        cells: A class or cluster for each reference point, numbered from 0.
-        shares_known: Whether the cells are as frequent in the reference as in normal traffic.
+        window: How many of the latest observations it holds.
+        shares_known: Whether the cells are as frequent in the reference as in this stream.
     """
 
-    def __init__(self, reference: Reference, cells: Indices, *, shares_known: bool) -> None:
-        self.reference, self.cells, self.shares_known = reference, cells, shares_known
+    def __init__(self, baseline: Baseline, window: int, *, shares_known: bool) -> None:
+        reference = baseline.reference
         self.evidence = {name: Evidence(stakes) for name, stakes in _STAKES.items()}
-        self.count = 0
+        self.count = self._last_turn = 0
         self._clips = Clips(reference)
         self._bursts = Bursts()
-        self._residuals = Residuals(reference)
-        wanders = self._residuals.wanders
-        self._shares = shares.Shares(reference, cells, known=shares_known, wanders=wanders)
+        self._points = np.zeros((window, reference.points.shape[1]), np.int16)
+        self._subjects = np.zeros((window, subjects.WIDTH), np.float32)
+        self._positions = np.zeros(window, np.int64)
+        self.compare_with(baseline, shares_known=shares_known)
+
+    def compare_with(
+        self, baseline: Baseline, *, shares_known: bool, sums: Floats | None = None
+    ) -> None:
+        """Its observations stay, and its evidence goes. The points must be of the same space."""
+        self.baseline, self._shares_known = baseline, shares_known
+        reference, wanders = baseline.reference, baseline.process.wanders
+        self._shares = shares.Shares(reference, baseline.cells, known=shares_known, wanders=wanders)
         is_steady = shares_known and len(reference.eras) == 1 and not wanders
         self._leeway = float(np.interp(reference.count * is_steady, _SMALL_AND_LARGE, [1, 0]))
-        self._points = np.zeros((WINDOW, reference.points.shape[1]), np.float32)
-        self._subjects = np.zeros((WINDOW, subjects.WIDTH), np.float32)
-        self._positions = np.zeros(WINDOW, np.int64)
+        self._residuals = Residuals(baseline.process, self._points)
+        if held := self.count and reference.meet(self._points[: self.count].astype(np.float32)):
+            self._subjects[: len(held)] = [arrival.subject for arrival in held]
+            self._residuals.refill(held, self._slots(), sums)
+        self.clear()
+
+    @property
+    def window(self) -> int:
+        return len(self._points)
 
     @property
     def total(self) -> float:
@@ -64,48 +80,53 @@ class SequentialTest:
     def recent(self) -> tuple[Points, Indices]:
         """The latest observations and their positions, oldest first."""
         slots = self._slots()[::-1]
-        return self._points[slots], self._positions[slots]
+        return self._points[slots].astype(np.float32), self._positions[slots]
 
-    def add(self, arrival: Arrival, position: int) -> bool:
-        """Take the next arrival, and say whether it told anything new."""
+    def add(self, arrival: Arrival, position: int, turn: int) -> bool:
+        """Take the next arrival, and say whether it told anything new.
+
+        `position` is its place in the whole stream, and `turn` among its own camera's images.
+        """
         if not self._clips.is_observation(arrival):
             return False
-        slots, cell = self._slots(), self.cells[arrival.nearest[0]]
+        slots, cell = self._slots(), self.baseline.cells[arrival.nearest[0]]
         if (e_value := self._shares.bet(cell, self._bursts.habit)) is not None:
             self.evidence["shares"].add(e_value)
-        to_recent = cosines(arrival.point, self._points)[slots]
-        images = min(position - self._positions[slots[0]], CLIP) if len(slots) else 1
+        to_recent = cosines(arrival.point, self._points.astype(np.float32))[slots]
+        images = min(turn - self._last_turn, CLIP) if len(slots) else 1
         if images < CLIP and to_recent.max(initial=-1) > arrival.copy_cosine:
             return False
-        slot = self.count % WINDOW
-        self._keep(arrival, slot)
+        slot = self.count % self.window
         self._points[slot], self._positions[slot] = arrival.point, position
-        self.count += 1
-        self._bet(arrival, to_recent[: WINDOW - 1], images)
+        self._subjects[slot] = arrival.subject
+        self.count, self._last_turn = self.count + 1, turn
+        self._bet(arrival, to_recent[: self.window - 1], images)
         return True
 
     def clear(self) -> None:
         for evidence in self.evidence.values():
             evidence.clear()
 
-    def _keep(self, arrival: Arrival, slot: int) -> None:
-        self._subjects[slot] = arrival.subject
-        self._residuals.keep(arrival, slot)
+    def start_afresh(self) -> None:
+        """All that stays is what it has learned of the stream's usual shares and bursts."""
+        self.clear()
+        self._shares.forget_recent()
+        self.count, self._residuals = 0, Residuals(self.baseline.process, self._points)
 
     def _bet(self, arrival: Arrival, to_recent: NDArray[np.float32], images: int) -> None:
         slots = self._slots()
-        kinship = self.reference.kinship(arrival.subject, self._subjects)[slots[1:]]
+        kinship = self.baseline.reference.kinship(arrival.subject, self._subjects)[slots[1:]]
         burst = self._bursts.add(kinship)
         weight, in_burst = 1 / (1 + 4 * burst), burst * np.clip(kinship / 2, 0, 1)
-        bets = self._residuals.bets(arrival, slots, to_recent, in_burst, max(self._leeway, burst))
+        bets = self._residuals.add(arrival, slots, to_recent, in_burst, max(self._leeway, burst))
         self.evidence["company"].add(bets[:COMPANY] ** weight)
         self.evidence["look"].add(bets[COMPANY:] ** weight)
-        far = distance_bet(self.reference, arrival)
+        far = distance_bet(self.baseline.reference, arrival)
         self.evidence["distance"].add(far ** max(weight, images / CLIP), images)
 
     def _slots(self) -> Indices:
         """Where the latest observations are kept, the latest first."""
-        return np.arange(self.count - 1, max(self.count - WINDOW, 0) - 1, -1) % WINDOW
+        return np.arange(self.count - 1, max(self.count - self.window, 0) - 1, -1) % self.window
 
     def _parts(self) -> dict[str, Clips | Bursts | shares.Shares | Evidence]:
         sums = {f"{name}_evidence": evidence for name, evidence in self.evidence.items()}
@@ -113,27 +134,20 @@ class SequentialTest:
 
     def state(self) -> State:
         return {
-            "reference": self.reference.points.astype(np.int16),
-            "eras": self.reference.eras,
-            "is_in_order": self.reference.is_in_order,
-            "things": self.reference.things,
-            "cells": self.cells,
-            "shares_known": self.shares_known,
+            "shares_known": self._shares_known,
             "count": self.count,
-            "points": self._points.astype(np.int16),
-            "positions": self._positions,
+            "last_turn": self._last_turn,
+            "points": self._points[: self.count],
+            "positions": self._positions[: self.count],
+            "sums": self._residuals.sums,
             **{name: part.state() for name, part in self._parts().items()},
         }
 
-    @classmethod
-    def from_state(cls, state: State) -> "SequentialTest":
-        points, is_in_order = state["reference"].astype(np.float32), state.get("is_in_order", True)
-        reference = Reference(points, state["eras"], state.get("things"), is_in_order=is_in_order)
-        test = cls(reference, state["cells"], shares_known=state["shares_known"])
-        test.count = state["count"]
-        test._points[:], test._positions[:] = state["points"], state["positions"]
-        for slot, arrival in enumerate(reference.meet(test._points[: test.count])):
-            test._keep(arrival, slot)
-        for name, part in test._parts().items():
+    def restore(self, state: State) -> None:
+        points, positions = state["points"], state["positions"]
+        self.count = state["count"]
+        self._points[: len(points)], self._positions[: len(points)] = points, positions
+        self._last_turn = state.get("last_turn", int(positions.max(initial=0)))
+        self.compare_with(self.baseline, shares_known=state["shares_known"], sums=state.get("sums"))
+        for name, part in self._parts().items():
             part.restore(state[name])
-        return test

@@ -65,6 +65,9 @@ class Shares:
         self._recent, self._previous = _KEPT * self._recent + self._previous, block
         return float(np.exp(np.clip(nats, -_MOST_NATS, _MOST_NATS)))
 
+    def forget_recent(self) -> None:
+        self._block, self._previous, self._recent = np.zeros((3, len(self._block)))
+
     def _log_ratios(self) -> Floats:
         """For each era and cell, how much more often the cell has come of late."""
         usual = self._usual + 1

@@ -3,23 +3,27 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from everlearn._core.block import Block, Features, Indices, State
+from everlearn._core.block import Block, Features, Indices, State, ranks
+from everlearn._core.events import Event
 from everlearn._data.labels import Label
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.patch_front_end import PatchFrontEnd
-from everlearn._monitor.alarms import SPOTS, Alarms, Finding
+from everlearn._monitor.alarms import SPOTS, Finding
+from everlearn._monitor.baseline import Baseline
+from everlearn._monitor.camera_watch import CameraWatch, Shared
+from everlearn._monitor.cameras import check_room
 from everlearn._monitor.evidence import Floats
-from everlearn._monitor.groups import Group, find_groups
-from everlearn._monitor.history import History
+from everlearn._monitor.groups import FEWEST, Group, find_groups
+from everlearn._monitor.history import ACCEPTED, CLOSED, History
+from everlearn._monitor.looks import Sample
 from everlearn._monitor.normal import Normal, cells_by_label, is_varied
 from everlearn._monitor.pool import Arrivals, Pool
 from everlearn._monitor.reference import Reference
-from everlearn._monitor.sequential import SequentialTest
-from everlearn._monitor.shares import find_cells
 from everlearn._monitor.space import Points, Space, cosines
 from everlearn._monitor.spots import Spots
 from everlearn._stats.copies import near_copies
@@ -41,14 +45,14 @@ class Watch:
         self.history = History()
         self.normal: Normal | None = None
         self.spots: Spots | None = None
-        self._alarms: Alarms | None = None
-        self._pool = Pool(self._arrivals(front_end.nothing(), self._no_points(0)))
+        self.cameras: dict[str | None, CameraWatch] = {}
+        self._baseline: Baseline | None = None
+        self._pool = Pool(self._arrivals(front_end.nothing(), self._no_points(0), []))
         self._grouped: list[Indices] | None = None
 
     @property
     def changed(self) -> bool:
-        """Whether the change behind the last alarm still lasts."""
-        return self._alarms is not None and self._alarms.changed
+        return any(camera.changed for camera in self.cameras.values())
 
     @property
     def warming_up(self) -> int:
@@ -71,10 +75,12 @@ class Watch:
         reference = Reference(
             space(rows), things=things, is_in_order=shares_known and not is_sorted
         )
-        cells = find_cells(reference, self._seed) if shares_known else cells
         shown = replace(block, features=None, findings=None)[np.arange(len(block))]
         self.normal = Normal(space, shown, list(labels))
-        self._arm(SequentialTest(reference, cells, shares_known=shares_known))
+        if shares_known:
+            self._baseline = Baseline.clustered(reference, self._seed, shares_known=True)
+        else:
+            self._baseline = Baseline(reference, cells, shares_known=False)
 
     def set_spots(self, spots: Spots | None) -> None:
         """What is held of the arrivals' findings stays, since their scores have one scale."""
@@ -87,12 +93,15 @@ class Watch:
         maps = self.spots.gauge.unpacked(block.findings).maps
         return np.asarray(maps).reshape(-1, *self.front_end.grid)
 
-    def take(self, block: Block) -> list[Finding]:
-        block, findings = self._bare(block), []
-        while len(block):
+    def take(
+        self, block: Block, names: Sequence[str | None], times: Sequence[float]
+    ) -> list[Finding]:
+        check_room(self.cameras, names)
+        block, findings, done = self._bare(block), [], 0
+        while done < len(block):
             room = (POOL if self.normal else WARM_UP) - len(self._pool)
-            part, block = block[: min(room, _AT_ONCE)], block[min(room, _AT_ONCE) :]
-            findings += self._take(part)
+            part = slice(done, done := done + min(room, _AT_ONCE))
+            findings += self._take(block[part], [*map(self._camera, names[part])], times[part])
             if self.normal is None and len(self._pool) == WARM_UP:
                 self.end_warm_up()
             elif len(self._pool) == POOL:
@@ -103,6 +112,8 @@ class Watch:
         gathered = self.arrivals
         if is_varied(gathered.block):  # else it starts again
             self.set_normal(gathered.block, [None] * len(gathered), shares_known=True)
+            for camera in self.cameras.values():
+                camera.arm(self._shared())
         self._keep(gathered[:0])
 
     def groups(self) -> list[Group]:
@@ -111,64 +122,125 @@ class Watch:
     def dismiss(self, image_ids: Collection[int]) -> None:
         self._keep(self.arrivals[~np.isin(self.arrivals.block.ids, list(image_ids))])
 
-    def accept(self) -> None:
+    def accept_all(self) -> None:
         assert self.normal
-        assert self._alarms
-        seen, changed = self.arrivals[self.arrivals.observed], self.changed
-        if changed:  # what came before the change is in the reference's likeness already
-            seen = seen[seen.positions >= self.history.alarms[-1]["start"]]
+        assert self._baseline
+        seen = self.arrivals[self.arrivals.observed]
+        lasting = [camera for camera in self.cameras.values() if camera.lasts]
+        since = {c: (seen.cameras == c.number) & (seen.positions >= c.latest[0]) for c in lasting}
+        # What came before a change is in the reference's likeness already.
+        new = seen[np.any([*since.values()], axis=0)] if lasting else seen
         if self.spots:
-            self.spots = self.spots.accepting(self._scores(seen.block))
+            self.spots = self.spots.accepting(self._scores(new.block))
         self.normal, reference = self.normal.extended(
-            self._alarms.test.reference,
-            replace(seen.block, findings=None),
-            seen.points,
+            self._baseline.reference,
+            replace(new.block, findings=None),
+            new.points,
             self._seed,
-            new_era=changed,
+            new_era=bool(lasting),
         )
-        cells, known = find_cells(reference, self._seed), self._alarms.test.shares_known
-        alarms = self._arm(SequentialTest(reference, cells, shares_known=known))
-        if changed:
-            alarms.carry_on(seen.points)
+        known = self._baseline.shares_known
+        self._baseline = Baseline.clustered(reference, self._seed, shares_known=known)
+        for camera in self.cameras.values():
+            camera.arm(self._shared())
+        for camera, rows in since.items():
+            camera.carry_on(seen[rows].points)
         self._keep(seen[:0])
+
+    def accept(self, alarm: Event, end: int) -> None:
+        """What its camera showed from its start up to position `end`."""
+        sample = self._sample(self._observations(alarm, end))
+        self.cameras[alarm.camera].accept(alarm.sample, alarm.start, end, sample)
+        self.history.statuses[alarm.sample], self._grouped = ACCEPTED, None
+
+    def close(self, alarm: Event) -> None:
+        self.cameras[alarm.camera].close(alarm.sample)
+        self.history.statuses[alarm.sample] = CLOSED
+
+    def reopen(self, alarm: Event) -> None:
+        since = self._observations(alarm, self.n_seen).points
+        self.cameras[alarm.camera].reopen(alarm.sample, since)
+        del self.history.statuses[alarm.sample]
+        self._grouped = None
+
+    def erase(self, image_ids: Collection[int]) -> None:
+        """Drop these images and the reference's, wherever else they are held."""
+        gone = [*image_ids, *(self.normal.block.ids.tolist() if self.normal else [])]
+        self.dismiss(gone)
+        self.history.erase()
+        for camera in self.cameras.values():
+            camera.erase(gone)
+
+    def warm_up_again(self) -> None:
+        self.normal = self._baseline = None
+        self._keep(self.arrivals[:0])
+        for camera in self.cameras.values():
+            camera.arm(None)
 
     def adopt(self, other: "Watch") -> None:
         """Take the reference of `other`, and judge the arrivals that are held by that."""
-        if other._alarms is None:  # noqa: SLF001
-            return
-        start = self.history.alarms[-1]["start"] if self.changed else None
-        test, self.normal = other._alarms.test, other.normal  # noqa: SLF001
+        assert other.normal
+        self._baseline, self.normal = other._baseline, other.normal  # noqa: SLF001
         self.set_spots(other.spots)
-        if self.spots and self.normal:  # a spot that has been taught stands out no longer
+        if self.spots:  # a spot that has been taught stands out no longer
             held = self.arrivals.block
             np.asarray(held.findings)[np.isin(held.ids, self.normal.block.ids)] = np.nan
         points = self._points(self.arrivals.block)
         self._keep(replace(self.arrivals, packed_points=points.astype(np.int16)))
-        alarms = self._arm(SequentialTest(test.reference, test.cells, shares_known=False))
-        seen = self.arrivals[self.arrivals.observed]
-        bets = self.spots.bets(self._scores(seen.block)) if self.spots else None
-        alarms.take_over(seen.points, seen.positions, bets, start)
+        shared = self._shared()
+        assert shared
+        for camera in self.cameras.values():
+            own = self.arrivals[self.arrivals.cameras == camera.number]
+            seen, turns = own[own.observed], np.arange(-len(own), 0)[own.observed] + camera.n_seen
+            camera.take_over(shared, seen.points, seen.positions, turns, self._scores(seen.block))
 
-    def _take(self, part: Block) -> list[Finding]:
-        if self.normal is None or self._alarms is None:
-            self._pool.add(self._arrivals(part, self._no_points(len(part))))
-            self.n_seen += len(part)
-            return []
-        arrivals = self._arrivals(part, self._points(part))
-        findings: list[Finding] = []
-        bets = self.spots.bets(self._scores(part)) if self.spots else None
-        for row, (observed, finding) in enumerate(
-            self._alarms.follow(arrivals.points, self.n_seen, bets)
-        ):
-            arrivals.observed[row] = observed
-            self.history.note_evidence(self.n_seen + row, self._alarms.total)
-            findings += [finding] if finding else []
+    def _shared(self) -> Shared | None:
+        if self._baseline is None or self.normal is None:
+            return None
+        return Shared(self._baseline, self.normal.space, self.spots, self._rate, self._seed)
+
+    def _camera(self, name: str | None) -> CameraWatch:
+        if name not in self.cameras:
+            self.cameras[name] = CameraWatch(name, len(self.cameras))
+            self.cameras[name].arm(self._shared())
+        return self.cameras[name]
+
+    def _take(
+        self, part: Block, cameras: list[CameraWatch], times: Sequence[float]
+    ) -> list[Finding]:
+        points = self._points(part) if self.normal else self._no_points(len(part))
+        arrivals, scores = self._arrivals(part, points, cameras), self._scores(part)
+        met = self._baseline.reference.meet(points) if self._baseline else None
+        found: dict[int, Finding] = {}
+        for row, camera in enumerate(cameras):
+            if met:
+                position, sample = self.n_seen + row, partial(self._sample, arrivals, row)
+                arrivals.observed[row], finding = camera.add(
+                    met[row], position, scores[row], sample
+                )
+                self.history.note_evidence(position, max(c.level for c in self.cameras.values()))
+                found |= {row: finding} if finding else {}
+            camera.n_seen, camera.last_time = camera.n_seen + 1, times[row]
         self._pool.add(arrivals)
         self.n_seen, self._grouped = self.n_seen + len(part), None
-        for finding in map(self._clearest_first, findings):
-            reference = self._alarms.test.reference
-            self.history.note_alarm(finding, self.arrivals, self.normal, reference, self.maps_of)
-        return findings
+        for row, finding in found.items():
+            assert self.normal
+            assert self._baseline
+            alarm = self._clearest_first(finding), cameras[row].name, times[row]
+            reference = self._baseline.reference
+            self.history.note_alarm(*alarm, self.arrivals, self.normal, reference, self.maps_of)
+        return [*found.values()]
+
+    def _observations(self, alarm: Event, end: int) -> Arrivals:
+        held = self.arrivals
+        own = held.observed & (held.cameras == self.cameras[alarm.camera].number)
+        return held[own & (held.positions >= alarm.start) & (held.positions < end)]
+
+    def _sample(self, arrivals: Arrivals, row: int | None = None) -> Sample:
+        arrivals = arrivals if row is None else arrivals[row : row + 1]
+        block = arrivals.block
+        rows = self._rows(block) if len(block) else self._no_points(0)[:, :-1]
+        return Sample(rows, block.ids, arrivals.positions, self._scores(block))
 
     def _clearest_first(self, finding: Finding) -> Finding:
         if finding.test != SPOTS:
@@ -178,44 +250,60 @@ class Watch:
         return replace(finding, showing=since.positions[order].tolist())
 
     def _scores(self, block: Block) -> Floats:
-        assert self.spots
+        if not self.spots:
+            return np.full(len(block), np.nan)
         return np.asarray(self.spots.gauge.unpacked(np.asarray(block.findings)).scores)
 
     def _make_room(self) -> None:
-        """Ordinary images go first, the oldest of them before the others."""
+        """Ordinary images go first, the oldest of the busiest camera before the others."""
         grouped = np.sort(np.concatenate([np.zeros(0, np.int64), *self._group_rows()]))
-        worth = np.arange(POOL)
+        worth = -ranks(self.arrivals.cameras[::-1].astype(np.int64))[::-1]
         worth[grouped[-_KEPT_IN_GROUPS:]] += POOL
-        self._keep(self.arrivals[np.sort(worth.argsort()[-_KEPT:])])
+        self._keep(self.arrivals[np.sort(worth.argsort(kind="stable")[-_KEPT:])])
 
     def _group_rows(self) -> list[Indices]:
-        if self._alarms is None:
+        if self._baseline is None:
             return []
         if self._grouped is None:
-            reference, arrivals = self._alarms.test.reference, self.arrivals
-            self._grouped = find_groups(reference, arrivals.points, arrivals.observed)
+            held, is_normal = self.arrivals, np.zeros(len(self._pool), bool)
+            for camera in self.cameras.values():
+                is_normal |= (held.cameras == camera.number) & camera.was_accepted(held.positions)
+            rows = np.flatnonzero(~is_normal)
+            held = held[rows] if is_normal.any() else held
+            groups = [
+                self._not_accepted(held, own) for own in find_groups(self._baseline.reference, held)
+            ]
+            groups = sorted((own for own in groups if len(own) >= FEWEST), key=len, reverse=True)
             if self.spots:
-                findings = np.asarray(arrivals.block.findings)
-                self._grouped = self.spots.regrouped(self._grouped, findings, arrivals.observed)
+                groups = self.spots.regrouped(
+                    groups, np.asarray(held.block.findings), held.observed
+                )
+            self._grouped = [rows[own] for own in groups]
         return self._grouped
+
+    def _not_accepted(self, held: Arrivals, group: Indices) -> Indices:
+        """Less the images of each camera that has accepted their kind."""
+        cameras, numbers = [*self.cameras.values()], held.cameras[group]
+        new = [
+            k for k in np.unique(numbers) if cameras[k].finds_new(held[group[numbers == k]].points)
+        ]
+        return group[np.isin(numbers, new)]
 
     def _group(self, members: Arrivals) -> Group:
         assert self.normal
-        assert self._alarms
-        nearest = cosines(members.points, self._alarms.test.reference.points).argmax(axis=1)
+        assert self._baseline
+        nearest = cosines(members.points, self._baseline.reference.points).argmax(axis=1)
+        names = [*self.cameras]
         return Group(
             id=int(members.positions[0]),
             positions=members.positions.tolist(),
             sources=members.block.sources.tolist(),
+            cameras=[names[number] for number in members.cameras],
             nearest_label=self.normal.commonest_label(nearest),
             image_ids=members.block.ids.tolist(),
             previews=members.block.images,
             maps=self.maps_of(members.block),
         )
-
-    def _arm(self, test: SequentialTest) -> Alarms:
-        self._alarms, self._grouped = Alarms(test, self._rate, self._seed), None
-        return self._alarms
 
     def _keep(self, arrivals: Arrivals) -> None:
         self._pool, self._grouped = Pool(arrivals), None
@@ -241,26 +329,40 @@ class Watch:
     def _no_points(self, count: int) -> Points:
         return np.zeros((count, self.front_end.content_width + 1), np.float32)
 
-    def _arrivals(self, block: Block, points: Points) -> Arrivals:
+    def _arrivals(self, block: Block, points: Points, cameras: list[CameraWatch]) -> Arrivals:
         positions = np.arange(self.n_seen, self.n_seen + len(block))
-        return Arrivals(block, positions, points.astype(np.int16), np.ones(len(block), bool))
+        numbers = np.array([camera.number for camera in cameras], np.uint8)
+        return Arrivals(
+            block, positions, points.astype(np.int16), np.ones(len(block), bool), numbers
+        )
 
     def state(self) -> State:
         return {
             "n_seen": self.n_seen,
             "history": self.history.state(),
             "normal": self.normal and self.normal.state(),
-            "alarms": self._alarms and self._alarms.state(),
+            "baseline": self._baseline and self._baseline.state(),
+            "cameras": [camera.state() for camera in self.cameras.values()],
             "spots": self.spots and self.spots.state(),
             "pool": self.arrivals.state(),
         }
 
     def restored(self, state: State) -> Self:
+        state = state if "cameras" in state else _with_one_camera(state)
         self.n_seen, self.history = state["n_seen"], History.from_state(state["history"])
         self.normal = state["normal"] and Normal.from_state(state["normal"])
-        self._alarms = state["alarms"] and Alarms.from_state(
-            state["alarms"], self._rate, self._seed
-        )
+        self._baseline = state["baseline"] and Baseline.from_state(state["baseline"])
         self._keep(Arrivals.from_state(state["pool"]))
         self.set_spots(Spots.from_state(state["spots"]) if state.get("spots") else None)
+        for number, own in enumerate(state["cameras"]):
+            self.cameras[own["name"]] = CameraWatch(own["name"], number)
+            self.cameras[own["name"]].restore(own, self._shared())
         return self
+
+
+def _with_one_camera(state: State) -> State:
+    """A file of format 4 has one test, which holds its own reference."""
+    alarms, last = state["alarms"], [{"start": 0, "sample": 0}, *state["history"]["alarms"]][-1]
+    camera = {"name": None, "n_seen": state["n_seen"], "latest": (last["start"], last["sample"])}
+    cameras = [{**camera, "alarms": alarms}] if state["n_seen"] else []
+    return {**state, "baseline": alarms and alarms["test"], "cameras": cameras}

@@ -1,6 +1,8 @@
 """The chapter on a monitor: its evidence, its alarms in pictures, and its groups."""
 
+from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import PurePath
 
 import numpy as np
@@ -14,11 +16,12 @@ from everlearn._report.charts import Band, Chart, Line, count_axis, ratio_axis
 from everlearn._report.history import Picture
 from everlearn._report.page import Chapter, Section, section
 from everlearn._report.pictures import data_uri, thumbnail
-from everlearn._report.words import shown
+from everlearn._report.words import listed, shown
 
 _TOLD = 5
 _MOST_GROUPS = 24
 _PICTURES = 18  # of each group
+_STATUSES = {"open": "Open", "accepted": "Accepted as normal", "closed": "Closed as mended"}
 
 
 def monitor_chapter(title: str, facts: State) -> Chapter:
@@ -34,6 +37,8 @@ def monitor_chapter(title: str, facts: State) -> Chapter:
     sections = [_evidence(facts)] if facts["evidence"]["peaks"] else []
     if changes:
         sections.append(_alarms(facts))
+    if _has_names(facts):
+        sections.append(_cameras(facts))
     if groups:
         sections.append(_groups(facts))
     sections.append(section("Settings", "settings", settings=facts["settings"]))
@@ -46,16 +51,47 @@ def monitor_chapter(title: str, facts: State) -> Chapter:
 def _sentences(facts: State) -> list[str]:
     if facts["warming_up"]:
         return [f"Watching begins after {counted(facts['warming_up'], 'more image')}."]
-    told = [
-        f"Near image {alarm['start']:,}: {shown(alarm['summary'], 120)}"
-        for alarm in facts["alarms"][-_TOLD:]
-    ]
+    told = [*map(_sentence, facts["alarms"][-_TOLD:])]
     if told:
-        told.append("The change still lasts." if facts["changed"] else "All is normal again.")
+        told.append(_standing(facts))
     if groups := facts["groups"]:
         images = counted(sum(len(group["positions"]) for group in groups), "image")
         told.append(f"{images} form {counted(len(groups), 'group')} that the reference lacks.")
     return told
+
+
+def _sentence(alarm: State) -> str:
+    camera = "" if alarm["camera"] is None else f", camera {shown(alarm['camera'])}"
+    status = "" if alarm["status"] == "open" else f" {_STATUSES[alarm['status']]}."
+    return f"Near image {alarm['start']:,}{camera}: {shown(alarm['summary'], 120)}{status}"
+
+
+def _standing(facts: State) -> str:
+    if not facts["changed"]:
+        return "No change lasts."
+    if not _has_names(facts):
+        return "The change still lasts."
+    names = [each["name"] or "the unnamed one" for each in facts["cameras"] if each["changed"]]
+    total = counted(len(facts["cameras"]), "camera")
+    return f"A change still lasts on {len(names):,} of {total}: {listed(names)}."
+
+
+def _has_names(facts: State) -> bool:
+    return any(camera["name"] is not None for camera in facts["cameras"])
+
+
+def _clock(time: float | None) -> str:
+    """In the time zone of the machine that writes the page."""
+    if time is None:
+        return ""
+    return f"{datetime.fromtimestamp(time).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _cameras(facts: State) -> Section:
+    cameras = [{**camera, "last": _clock(camera["last_time"])} for camera in facts["cameras"]]
+    cameras.sort(key=lambda camera: not camera["changed"])
+    alarms = Counter(event["camera"] for event in facts["events"])
+    return section("Cameras", "cameras", cameras=cameras, alarms=alarms)
 
 
 def _evidence(facts: State) -> Section:
@@ -72,7 +108,7 @@ def _evidence(facts: State) -> Section:
         for number, (left, right) in enumerate(zip(lefts, rights, strict=True), first)
     ]
     chart = Chart(x, y, [Line("evidence", "ink", ends, peaks / rate)], bands, threshold=1)
-    return section("Timeline", "evidence", chart=chart)
+    return section("Timeline", "evidence", chart=chart, several=len(facts["cameras"]) > 1)
 
 
 def _alarms(facts: State) -> Section:
@@ -81,7 +117,8 @@ def _alarms(facts: State) -> Section:
         labels = ["" if label is None else shown(label) for label in alarm["before_labels"]]
         before = _pictures(facts, alarm["before"], labels)
         after = _pictures(facts, alarm["after"], _names(alarm), alarm.get("after_maps"))
-        cards.append({**alarm, "number": number, "before": before, "after": after})
+        words = {"clock": _clock(alarm["time"]), "status": _STATUSES[alarm["status"]]}
+        cards.append({**alarm, **words, "number": number, "before": before, "after": after})
     return section("Alarms", "alarms", alarms=cards, total=total)
 
 
@@ -93,7 +130,8 @@ def _groups(facts: State) -> Section:
         names = _names(group)
         maps = None if group["maps"] is None else group["maps"][rows]
         pictures = _pictures(facts, group["previews"][rows], [names[row] for row in rows], maps)
-        cards.append({**group, "size": size, "pictures": pictures})
+        cameras = [name for name in dict.fromkeys(group["cameras"]) if name is not None]
+        cards.append({**group, "size": size, "cameras": cameras, "pictures": pictures})
     return section("New kinds of image", "groups", groups=cards, total=len(facts["groups"]))
 
 
