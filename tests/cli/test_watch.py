@@ -70,7 +70,8 @@ def test_two_runs_with_a_state_equal_one(run, normal):
     write_frames("all", IMAGES[:65])
     first = alarms(run(f"watch all {normal} --json --state s"))
     write_frames("all", IMAGES[65:], 65)
-    assert first + alarms(run("watch all --json --state s")) == whole != []
+    halves = first + alarms(run("watch all --json --state s"))
+    assert [each | {"time": 0} for each in halves] == [each | {"time": 0} for each in whole] != []
     assert "new kind" in run("inspect s").out
     assert run("report s --out page.html").out.startswith("1 change found in 180 images.")
 

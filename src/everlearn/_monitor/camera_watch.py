@@ -167,8 +167,10 @@ class CameraWatch:
         self._growing = self._growing and without(self._growing)
 
     def was_accepted(self, positions: Indices) -> NDArray[np.bool_]:
-        looks = filter(None, [*self._looks, self._growing])
-        return np.any([positions < 0, *(look.covers(positions) for look in looks)], axis=0)
+        covered = np.zeros(len(positions), bool)
+        for look in filter(None, [*self._looks, self._growing]):
+            covered |= look.covers(positions)
+        return covered
 
     def finds_new(self, points: Points) -> bool:
         """Whether images that the shared reference lacks are missing from its looks too."""

@@ -47,7 +47,7 @@ def read_times(time: Any) -> float | list[float] | None:
 
 
 def _check_time(time: Any) -> float:
-    if isinstance(time, bool) or not isinstance(time, Real) or not 0 <= time < _LAST_TIME:
+    if isinstance(time, bool) or not isinstance(time, Real) or not 0 <= float(time) < _LAST_TIME:
         raise InputError(f"a time is in seconds since 1970, as from time.time(), not {time!r:.60}")
     return float(time)
 

@@ -22,10 +22,12 @@ class Sample(NamedTuple):
     scores: Floats
 
     def at(self, chosen: slice | NDArray[np.bool_] | Indices) -> "Sample":
-        return Sample(*(part[chosen] for part in self))
+        return Sample(
+            self.rows[chosen], self.ids[chosen], self.positions[chosen], self.scores[chosen]
+        )
 
     def joined(self, other: "Sample") -> "Sample":
-        return Sample(*map(np.concatenate, zip(self, other, strict=True)))
+        return Sample._make(np.r_[pair] for pair in zip(self, other, strict=True))
 
     def thinned(self, most: int) -> "Sample":
         count = len(self.ids)

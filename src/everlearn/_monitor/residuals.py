@@ -5,6 +5,8 @@ normal images are unrelated. Each arrival's score is the covariance of its resid
 the latest observations, and it is priced by the scores of the reference, each left out in turn.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
@@ -32,7 +34,7 @@ _BURST_CORRELATION = 0.15  # above that of residuals in one known class
 _MOST = 12  # so that a few shots of one odd thing raise no alarm
 _MOST_SHOTS = 8
 _CAUTION = 500
-_FEWEST_PEERS = 12
+_SMALLEST_ERA = 12
 _LAGS, _CHANCE = 32, 4
 
 
@@ -41,6 +43,7 @@ class Process:
 
     Attributes:
         wanders: Whether reference images that came close in time are alike, as in a daily cycle.
+        eras: Its points by era. A stream stays in one, so a score is ranked in each apart.
     """
 
     def __init__(self, reference: Reference) -> None:
@@ -50,19 +53,12 @@ class Process:
         self._inverse = np.ascontiguousarray(linalg.inv(kernel), np.float32)
         self.precisions = self._inverse.diagonal().copy()
         self.wanders = reference.is_in_order and any(map(_is_serial, (similar, -self._inverse)))
+        edges = pairwise([*reference.distinct.searchsorted(reference.eras), size])
+        self.eras = [slice(a, b) for a, b in edges if b - a >= _SMALLEST_ERA] or [slice(None)]
         np.fill_diagonal(similar, -2)
         links = largest(similar, _NEIGHBOURS)[1].ravel()
         starts, shares = np.arange(size + 1) * _NEIGHBOURS, np.full(len(links), 1 / _NEIGHBOURS)
         self.about = sparse.csr_array((shares, links, starts), (size, size))
-
-    def peers(self, arrival: Arrival) -> slice:
-        """The distinct points of its era. A stream stays in one era, whose scores spread most."""
-        reference = self.reference
-        era = int(np.searchsorted(reference.eras, arrival.nearest[0], "right"))
-        first, end = reference.distinct.searchsorted(
-            [*reference.eras, len(reference)][era - 1 : era + 1]
-        )
-        return slice(first, end) if end - first >= _FEWEST_PEERS else slice(None)
 
     def loading(self, kernel: NDArray[np.float32]) -> NDArray[np.float32]:
         """What each reference point adds to explaining the point that has this `kernel`."""
@@ -129,9 +125,8 @@ class Residuals:
             scores -= leeway * usual[:, near].mean(axis=1)
             usual = usual - leeway * (self._process.about @ usual.T).T
             stranger = self._reference.share_stranger(arrival.cosines[-1])
-            e_values = _e_values(
-                _p_values(scores, usual[:, self._process.peers(arrival)], stranger)
-            )
+            p = [_p_values(scores, usual[:, era], stranger) for era in self._process.eras]
+            e_values = _e_values(np.max(p, axis=0))
         self._weights[slots[0]] = self._weight(arrival)
         self.sums = self._fading[:, 1:2] * self.sums + self._weights[slots[0]] * loading
         if len(slots) == len(self._points):  # the oldest is about to give up its slot
