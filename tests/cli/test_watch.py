@@ -18,12 +18,14 @@ from tests.helpers import GENERATIVE, bars, chain, small, write_classes
 from tests.videos import numbered_frames, write_video
 
 IMAGES, LABELS = chain(bars(60, seed=1), bars(120, (0, 1, 6)))
+NOON = 1_700_049_600  # 2023-11-15, in UTC
 
 
 def write_frames(folder, images, first=0):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number, image in enumerate(images, first):
-        Image.fromarray(image).save(f"{folder}/{number}.png")
+        Image.fromarray(image).save(file := f"{folder}/{number}.png")
+        os.utime(file, (NOON + number, NOON + number))
 
 
 def contents(folder):
@@ -70,8 +72,7 @@ def test_two_runs_with_a_state_equal_one(run, normal):
     write_frames("all", IMAGES[:65])
     first = alarms(run(f"watch all {normal} --json --state s"))
     write_frames("all", IMAGES[65:], 65)
-    halves = first + alarms(run("watch all --json --state s"))
-    assert [each | {"time": 0} for each in halves] == [each | {"time": 0} for each in whole] != []
+    assert first + alarms(run("watch all --json --state s")) == whole != []
     assert "new kind" in run("inspect s").out
     assert run("report s --out page.html").out.startswith("1 change found in 180 images.")
 
@@ -254,6 +255,13 @@ def test_a_model_with_no_stored_images_says_that_nothing_was_checked(run):
         ("watch inbox --state s --every 1", "for a video file"),
         ("watch inbox --state s --every 0", "above 0 seconds"),
         ("watch inbox --state s --report m", "must end in .html"),
+        ("watch inbox --state s --camera=", "a camera's name"),
+        ("watch inbox --state s --webhook 127.0.0.1", "starts with http"),
+        ("watch tcp://127.0.0.1:x --state s", "no valid host or port"),
+        ("watch file://inbox --state s", "must start with one of rtsp://"),
+        ("alarms m", "is a model"),
+        ("alarms s --accept 1", "no such alarm"),
+        ("alarms s --accept 1 --close 1", "only one of"),
         ("predict inbox --model s", "is a monitor"),
         ("learn inbox --model s", "is a monitor"),
     ],

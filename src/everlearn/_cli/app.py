@@ -178,7 +178,14 @@ def predict(
 
 @app.command()
 def watch(
-    data: Data,
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA",
+            help="Images as for predict, a video, or a live camera: rtsp://..., http://..., "
+            "tcp://..., udp://... or /dev/video0.",
+        ),
+    ],
     model: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Normal is what this model has learned.")
     ] = None,
@@ -202,6 +209,12 @@ def watch(
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep watching files as they arrive in a folder.")
     ] = False,
+    camera: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where DATA is from. Each has its own test.")
+    ] = None,
+    webhook: Annotated[
+        str | None, typer.Option(metavar="URL", help="Post each alarm and each new group there.")
+    ] = None,
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go on from this file, and keep it current.")
     ] = None,
@@ -224,16 +237,37 @@ def watch(
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
 ) -> None:
-    """Check unlabelled images, or a video, for change. The model is not changed."""
+    """Check unlabelled images, a video or a live camera for change. The model is not changed."""
     from everlearn._cli.inputs import Source
-    from everlearn._cli.watch import Outputs, run_watch
+    from everlearn._cli.watch import run_watch
     from everlearn._cli.watch_state import Origin
+    from everlearn._cli.watcher import Outputs
 
     source = Source(data, split, data_dir, skip_bad, path_column, label_column)
     normal = None if reference is None else replace(source, data=reference, split="train")
     origin = Origin(model, normal, backbone, false_alarm_every, every, device)
-    outputs = Outputs(state, report, groups, as_json, fail_on_drift)
-    run_watch(source, origin, outputs, follow, shuffle)
+    outputs = Outputs(state, report, groups, webhook, as_json, fail_on_drift)
+    run_watch(source, camera, origin, outputs, follow, shuffle)
+
+
+@app.command()
+def alarms(
+    state: Annotated[Path, typer.Argument(metavar="STATE", help="The file of watch --state.")],
+    accept: Annotated[
+        int | None, typer.Option(metavar="ID", help="Make this alarm's change the new normal.")
+    ] = None,
+    close: Annotated[
+        int | None, typer.Option(metavar="ID", help="Say that its cause was mended.")
+    ] = None,
+    reopen: Annotated[
+        int | None, typer.Option(metavar="ID", help="Undo --accept or --close.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print alarms as JSON lines.")] = False,
+) -> None:
+    """List the alarms of a watch, or accept or close one, even while it runs."""
+    from everlearn._cli.watch_alarms import run_alarms
+
+    run_alarms(state, {"accept": accept, "close": close, "reopen": reopen}, as_json)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from pathlib import Path, PurePath
@@ -21,6 +21,7 @@ from everlearn._core.wording import counted
 from everlearn._data.decode import ImageSpec
 from everlearn._data.folders import IMAGE_SUFFIXES, is_unnamed_group
 from everlearn._data.images import as_pictures, to_working_size
+from everlearn._data.live import is_live
 from everlearn._data.pictures import read_bytes
 from everlearn._data.video import Frame, frames_of
 from everlearn._monitor.groups import Group
@@ -31,7 +32,7 @@ class GroupFolders:
 
     Args:
         notes: Remembers where each image went, so that one that the user removed stays away.
-        originals: By source, the members, frames and arrays that are at hand.
+        original_of: Gives the member, frame or array with this source, if it is at hand.
     """
 
     def __init__(
@@ -39,10 +40,10 @@ class GroupFolders:
         root: Path,
         spec: ImageSpec,
         notes: State,
-        originals: Mapping[str, Any],
+        original_of: Callable[[str], Any],
         private_as: Path | None,
     ) -> None:
-        self._root, self._spec, self._originals = root, spec, originals
+        self._root, self._spec, self._original_of = root, spec, original_of
         self._notes, self._frames_in = notes, lru_cache(4)(_frames_by_name)
         self._private_as = private_as
         if notes.get("groups_root") != str(root.resolve()) or not root.exists():
@@ -88,7 +89,9 @@ class GroupFolders:
                 yield str(id_), (_file_name(source), content)
 
     def _content(self, source: str, image_id: int) -> bytes:
-        original = self._originals.get(source)
+        original = self._original_of(source)
+        if original is None and is_live(source):
+            raise ImageFileError(f"{source} was live, and is gone with the run that saw it")
         if original is None:
             video, is_frame, _ = source.rpartition("#t=")
             original = self._frames_in(video).get(source, source) if is_frame else source

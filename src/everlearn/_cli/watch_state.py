@@ -153,9 +153,13 @@ def _version(file: Path) -> str:
     return f"{os.path.realpath(file)} {status.st_size} {status.st_mtime_ns}"
 
 
-def _resumed(path: Path, origin: Origin) -> Monitor:
+def check_is_state(path: Path) -> None:
     if model_file.read_header(path)["method"] != "monitor":
-        raise InputError(f"{path} is a model, not the state of a watch; choose another --state")
+        raise InputError(f"{path} is a model, not the state that watch --state writes")
+
+
+def _resumed(path: Path, origin: Origin) -> Monitor:
+    check_is_state(path)
     monitor: Monitor = load(path, device=origin.device)
     if front_end_of(monitor).spec is None:
         raise InputError(f'{path} has backbone="vectors" and reads no images; use it from Python')

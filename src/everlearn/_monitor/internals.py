@@ -103,6 +103,11 @@ def statuses_of(monitor: Monitor) -> dict[int, str]:
         return {event.sample: monitor._status(event) for event in monitor._events}
 
 
+def sources_held_by(monitor: Monitor) -> list[str]:
+    """Those of the arrivals that may yet join a group."""
+    return [*monitor._fitted().arrivals.block.sources]
+
+
 def labels_of(monitor: Monitor) -> set[Label]:
     """Those that its reference came with."""
     normal = monitor._fitted().normal
