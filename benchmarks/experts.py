@@ -152,8 +152,8 @@ def grocery(folder: Path) -> Iterator[tuple[str, Any]]:
         due = learner.due_round()
         features = [expert.features_of(due.tokens) for expert in due.panel.experts]
         held = due._held_out(due.positions >= due.panel.until)
-        losses = due._judged(features, held, due.left_out(held)).losses
-        learner.adopt(due, due._concluded(due.panel.experts, features, losses))
+        judgement = due._judged(features, held, due.left_out(held))
+        learner.adopt(due, due._concluded(due.panel.experts, features, judgement))
         return scored(model, exam, started)
 
     def unattending(order: int) -> Figures:

@@ -13,6 +13,8 @@ from everlearn._experts.panel import NO_EXPERTS, Opinion, Panel
 from everlearn._frontend.base import FrontEnd, Views
 from everlearn._learner.label_map import LabelMap
 from everlearn._learner.predictor import Predictor, Scores
+from everlearn._learner.trust import Trust
+from everlearn._stats.exam import Exam
 from everlearn._stats.head import Head
 
 
@@ -20,23 +22,27 @@ class Answering(NamedTuple):
     head: Head
     panel: Panel
     inspection: Inspection | None
+    exam: Exam
 
     def predictor(self, front_end: FrontEnd, labels: LabelMap, taught: Indices) -> Predictor:
         """`taught` counts the images of each class, under the id that stands for it."""
         opinion, by_spots = self.panel.opinion(labels.standing_ids(), taught), None
-        detector, spots, _ = self.inspection or (None, None, None)
+        detector, spots, *_ = self.inspection or (None, None)
         if detector and spots:
             by_spots = partial(spots.revised, detector.gauge.bank.only(spots.usual_ids))
         scorer = partial(_scores, self.head, opinion, by_spots)
-        return Predictor(front_end, labels, scorer, self.head.gauge, detector)
+        trust = Trust(labels, self.exam, taught)
+        return Predictor(front_end, labels, scorer, self.head.gauge, detector, trust)
 
     def state(self) -> State:
         inspection = self.inspection and self.inspection.state()
-        return {"head": self.head.state(), "panel": self.panel.state(), "inspection": inspection}
+        parts = {"head": self.head.state(), "panel": self.panel.state(), "inspection": inspection}
+        return {**parts, "exam": self.exam}
 
     @classmethod
     def from_state(cls, state: State, units: Features) -> Self:
-        return cls(Head.from_state(state["head"], units), panel_in(state), inspection_in(state))
+        head, exam = Head.from_state(state["head"], units), Exam.from_state(state["exam"])
+        return cls(head, panel_in(state), inspection_in(state), exam)
 
 
 def panel_in(state: State) -> Panel:

@@ -224,7 +224,8 @@ class LessonClassifier(Correctable):
         if not self._answering:
             record = self._record
             panel = record.tutor.present(record.knowledge, record.lessons, self._n_seen)
-            self._answering = Answering(record.head(), panel, record.inspection())
+            head, inspection = record.head(), record.inspection()
+            self._answering = Answering(head, panel, inspection, record.exam(inspection))
         return self._answering
 
     @synchronised

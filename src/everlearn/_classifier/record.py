@@ -20,6 +20,7 @@ from everlearn._core.events import Event
 from everlearn._experts.panel import Panel
 from everlearn._learner.label_map import LabelMap
 from everlearn._stats.copies import near_copies
+from everlearn._stats.exam import Exam
 from everlearn._stats.head import FEW_IMAGES, Fit, Head
 from everlearn._storage import model_file
 from everlearn._store.entries import Entry
@@ -203,6 +204,18 @@ class Record:
         base = split.base if has_news else whole
         settled = base, split.fit or self.fit(whole)
         return self._inspector.inspection(whole, settled, self.lessons, self._tokens)
+
+    def exam(self, inspection: Inspection | None) -> Exam:
+        """By the most that has a say, as far as that has held out each class."""
+        whole = self.knowledge
+        self._split = split = self._split_as_it_was() or self._split_anew()
+        fit = split.fit or self.fit(whole)
+        exam = inspection.exam.over(fit.exam) if inspection and inspection.exam else fit.exam
+        if not whole.panel.readout:
+            return exam
+        return self.tutor.exam(
+            split.base if split.fit else whole, whole.panel, self.lessons, fit
+        ).over(exam)
 
     def _tokens(self, ids: Indices) -> Tokens:
         knowledge, front_end = self.knowledge, self.knowledge.edition.front_end

@@ -16,6 +16,7 @@ from everlearn._core.errors import InputError, NotFittedError
 from everlearn._core.files import atomic_write
 from everlearn._core.wording import counted
 from everlearn._learner.classifier import Classifier
+from everlearn._learner.trust import check_share
 from everlearn._registry import load_learner
 
 
@@ -25,9 +26,12 @@ def run_predict(
     out: Path | None,
     device: str | None,
     unknown_rate: float | None,
+    precision: float | None,
     maps: Path | None,
 ) -> None:
     check_output(out, Path(source.data), path)
+    if precision is not None:
+        check_share(precision, "--precision", 0.99)
     model = load_fitted(path, device)
     if not isinstance(model, Classifier):
         raise InputError(f"{path} is a {model.method} model, which has no labels; use encode")
@@ -46,15 +50,18 @@ def run_predict(
             columns = [source.names(rows, block), answers.labels.tolist()]
             columns += [_rounded(answers.confidence), _rounded(answers.novelty)]
             if unknown_rate is not None:
-                columns.append(np.where(answers.is_unknown(unknown_rate), "true", "false").tolist())
+                columns.append(_spelled(answers.is_unknown(unknown_rate)))
+            if precision is not None:
+                columns.append(_spelled(answers.needs_review(precision, unknown_rate or 0.05)))
             if folder and answers.maps is not None:
                 pictures = dataset.select(rows).images
                 columns.append(folder.write(pictures, columns[0], answers.maps))
             yield from zip(*columns, strict=True)
             count += len(rows)
 
-    header = ["path", "label", "confidence", "novelty", *["unknown"] * (unknown_rate is not None)]
-    write_csv(out, [*header, *["map"] * bool(maps)], predictions())
+    extras = {"unknown": unknown_rate, "review": precision, "map": maps}
+    asked = [name for name, option in extras.items() if option is not None]
+    write_csv(out, ["path", "label", "confidence", "novelty", *asked], predictions())
     if out is not None:
         terminal.result(f"Wrote {counted(count, 'prediction')} to {out}.")
 
@@ -94,6 +101,10 @@ def check_output(out: Path | None, *inputs: Path) -> None:
     for given in inputs:
         if out is not None and out.is_file() and given.is_file() and out.samefile(given):
             raise InputError(f"--out would overwrite the input {given}")
+
+
+def _spelled(flags: NDArray[np.bool_]) -> list[str]:
+    return ["true" if flag else "false" for flag in flags]
 
 
 def _rounded(numbers: NDArray[Any]) -> list[float]:

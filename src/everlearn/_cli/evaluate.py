@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,29 @@ def run_evaluate(source: Source, path: Path, as_json: bool, device: str | None) 
         terminal.result_json(scores)
     else:
         (_print_class_scores if classifies else _print_code_scores)(scores)
+
+
+def run_quality(path: Path, as_json: bool, device: str | None) -> None:
+    model = load_fitted(path, device)
+    if model.method != "varigrow":
+        raise InputError(f"only varigrow can score itself; give DATA to score this {model.method}")
+    quality = model.quality()
+    if as_json:
+        return terminal.result_json(quality)
+    (low, high), lessons = quality["interval"], counted(quality["n_images"], "held-out lesson")
+    terminal.result(f"accuracy {quality['accuracy']:.4f} ({low:.4f} to {high:.4f}) on {lessons}")
+    terminal.result("That holds for images like the lessons. Traffic may differ.")
+    terminal.result()
+    rows = [
+        (
+            label,
+            own["n_images"],
+            *("" if own[k] is None else f"{own[k]:.4f}" for k in ("precision", "recall")),
+            ", ".join(f"{other} ({n})" for other, n in islice(own["confusions"].items(), 3)),
+        )
+        for label, own in quality["classes"].items()
+    ]
+    return terminal.table([("class", "images", "precision", "recall", "taken for"), *rows])
 
 
 def _class_scores(model: Classifier[Any], dataset: Dataset, blocks: Blocks) -> dict[str, Any]:

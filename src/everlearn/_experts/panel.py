@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from everlearn._core.arrays import Array, Floats, namespace, packed, softmax, unpacked
 from everlearn._core.block import Features, Indices, State, Tokens, key_of
 from everlearn._experts.expert import Expert
+from everlearn._experts.trials import Trials
 from everlearn._stats.lda import Discriminant
 from everlearn._storage import model_file
 
 _FEWEST_FOR_A_SAY = 3  # of a class's images, unless it has no more
+_NO_TRIALS = Trials()
 
 
 class Readout(NamedTuple):
@@ -90,6 +92,7 @@ class Panel:
     n_lessons: int = 0
     weights: tuple[float, float] = (1, 0)
     evidence: Floats | None = None
+    trials: Trials = _NO_TRIALS
 
     @cached_property
     def key(self) -> int:
@@ -110,7 +113,8 @@ class Panel:
         if not self.experts or position >= self.until:
             return self
         experts = tuple(each for each in self.experts if position >= each.career.until)
-        return Panel(experts, until=max((each.career.until for each in experts), default=0))
+        until = max((each.career.until for each in experts), default=0)
+        return Panel(experts, until=until, trials=self.trials.select(self.trials.positions < until))
 
     def including(self, features: Features, targets: Indices, until: int) -> "Panel":
         assert self.readout
@@ -128,6 +132,7 @@ class Panel:
             "experts": tuple(map(Expert.from_state, state["experts"])),
             "readout": readout and readout._replace(whitening=unpacked(readout.whitening)),
             "weights": tuple(state["weights"]),
+            "trials": Trials(*map(np.array, state["trials"])),
         }
         return cls(**{**state, **own})
 

@@ -11,6 +11,7 @@ from everlearn._core.arrays import Floats, softmax
 from everlearn._core.block import Features, Indices, Tokens
 from everlearn._experts.expert import Career, Expert, ExpertSettings
 from everlearn._experts.panel import Panel, Readout
+from everlearn._experts.trials import Trials
 from everlearn._stats.assessment import LeftOut
 from everlearn._stats.lda import Lda, Variant
 from everlearn._stats.moments import ClassMoments
@@ -35,6 +36,11 @@ class Judgement(NamedTuple):
 
     losses: Floats
     accuracies: Floats
+    held: NDArray[np.bool_]
+    contenders: Indices
+    """(lessons, rivals): class ids."""
+    logits: tuple[Floats, Floats]
+    """Of the contenders: the class statistics', and the experts'."""
 
     def accuracy(self, losses: Floats) -> float:
         return float(self.accuracies.flat[losses.argmin()])
@@ -77,7 +83,7 @@ class Round:
         before = self._judged(features, held, rows)
         earlier = 0 if self.panel.evidence is None else _OLD_EVIDENCE * self.panel.evidence
         if before.losses.min() < _SERVING_LOSS * held.sum():
-            return self._concluded(present, features, before.losses + earlier)
+            return self._concluded(present, features, before, earlier)
 
         from everlearn._experts.training import Trainer  # which imports torch
 
@@ -88,7 +94,7 @@ class Round:
         own, others = trial.features_of(self.tokens), [features[place] for place in kept]
         after = self._judged([*others, own], held, rows)
         if after.losses.min() >= before.losses.min() or not _earns(after.losses + earlier):
-            return self._concluded(present, features, before.losses + earlier)
+            return self._concluded(present, features, before, earlier)
         # It has earned its place, so now it may learn from the held-out lessons too.
         steps = min(max(_PASSES * len(held) // 32, _FEWEST_STEPS), _MOST_STEPS)
         expert = trainer.train(np.arange(len(held)), steps, prunes=True)
@@ -103,7 +109,7 @@ class Round:
         )
         experts = [*(present[place] for place in kept), expert._replace(career=career)]
         features = [*others, expert.features_of(self.tokens)]
-        return self._concluded(experts, features, after.losses + earlier)
+        return self._concluded(experts, features, after, earlier)
 
     def _held_out(self, unseen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Whole groups that no expert has seen, a share of each class and never all of it."""
@@ -152,10 +158,13 @@ class Round:
             :, :_RIVALS
         ]
         rows, own = (np.take_along_axis(each, places, 1) for each in (rows, own))
-        joint = np.multiply.outer(_ROW_WEIGHTS, rows.clip(min=-1e4))[:, None]
-        joint = joint + np.multiply.outer(_EXPERT_WEIGHTS, own)
+        rows = rows.clip(min=-1e4)
+        joint = np.multiply.outer(_ROW_WEIGHTS, rows)[:, None] + np.multiply.outer(
+            _EXPERT_WEIGHTS, own
+        )
         losses = -np.log(softmax(joint)[..., 0] + _LEAST_PROBABILITY).sum(2, dtype=np.float64)
-        return Judgement(losses, (joint[..., 0] > joint[..., 1:].max(3, initial=-np.inf)).mean(2))
+        accuracies = (joint[..., 0] > joint[..., 1:].max(3, initial=-np.inf)).mean(2)
+        return Judgement(losses, accuracies, held, places, (rows, own))
 
     def _analysed(self, features: Features) -> Lda:
         moments = ClassMoments.empty(width := features.shape[1])
@@ -163,8 +172,13 @@ class Round:
         return Lda(moments, _SHRINKAGE * width**0.5)
 
     def _concluded(
-        self, experts: Sequence[Expert], features: Sequence[Features], evidence: Floats
+        self,
+        experts: Sequence[Expert],
+        features: Sequence[Features],
+        judgement: Judgement,
+        earlier: Floats | float = 0,
     ) -> Panel:
+        evidence = judgement.losses + earlier
         if not (experts and _earns(evidence)):
             return Panel(n_lessons=self.n_lessons)
         columns = np.concatenate(features, axis=1)
@@ -175,7 +189,17 @@ class Round:
         row, own = np.unravel_index((evidence + prior).argmin(), evidence.shape)
         weights = float(_ROW_WEIGHTS[row]), float(_EXPERT_WEIGHTS[own])
         readout = readout.including(columns, self.targets)
-        return Panel((*experts,), readout, self.until, self.n_lessons, weights, evidence)
+        trials = self._trials(judgement, weights).after(self.panel.trials)
+        return Panel((*experts,), readout, self.until, self.n_lessons, weights, evidence, trials)
+
+    def _trials(self, judgement: Judgement, weights: tuple[float, float]) -> Trials:
+        chances = softmax(weights[0] * judgement.logits[0] + weights[1] * judgement.logits[1])
+        guesses = np.take_along_axis(judgement.contenders, chances.argmax(1)[:, None], 1)[:, 0]
+        firsts = np.unique(self.groups, return_index=True)[1]
+        positions = self.positions.astype(np.int64)
+        own, groups = positions[judgement.held], positions[firsts][self.groups[judgement.held]]
+        n_classes = np.full_like(guesses, self.classes.max() + 1)
+        return Trials(own, groups, guesses, chances.max(1), n_classes)
 
 
 def _earns(losses: Floats) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from everlearn._core.errors import InputError, warn_caller
 from everlearn._data.images import ImagesLike
 from everlearn._frontend.base import FrontEnd, Views
 from everlearn._learner.label_map import LabelMap
+from everlearn._learner.trust import Trust, check_share
 from everlearn._local.detector import Detector
 from everlearn._local.gauge import NO_MAPS
 from everlearn._stats.novelty import NoveltyGauge
@@ -53,11 +53,11 @@ class Answers:
     maps: NDArray[np.float32] | None
     least_rate: float
     _rarity: NDArray[np.floating[Any]] = field(repr=False)
+    _trust: Trust = field(repr=False)
 
     def is_unknown(self, rate: float = 0.05) -> NDArray[np.bool_]:
         """Whether each image is of no known class. About `rate` of known ones are flagged too."""
-        if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 < rate < 1:
-            raise InputError(f"rate must be a number between 0 and 1, such as 0.05, not {rate!r}")
+        check_share(rate, "rate", 0.05)
         if np.isnan(self._rarity).any():
             raise InputError(
                 "this model has no held-out images to tell how novel a known one can be; only "
@@ -66,6 +66,25 @@ class Answers:
         if rate < self.least_rate:
             warn_caller(rate_complaint(rate, self.least_rate))
         return self._rarity <= rate
+
+    def needs_review(
+        self, precision: float = 0.99, unknown_rate: float = 0.05
+    ) -> NDArray[np.bool_]:
+        """Whether a person should see each answer, so that about `precision` of the rest are right.
+
+        Images that are unknown at `unknown_rate` are marked too. Where the lessons are too few to
+        show that precision, all are marked, and a warning says how many more it takes.
+        """
+        return (self.confidence < _least_confidence(self._trust, precision)) | self.is_unknown(
+            unknown_rate
+        )
+
+
+def _least_confidence(trust: Trust, precision: float) -> float:
+    threshold = trust.threshold(precision)
+    if complaint := trust.complaint(precision):
+        warn_caller(complaint)
+    return threshold
 
 
 def rate_complaint(rate: float, least: float) -> str:
@@ -87,7 +106,9 @@ class Predictor:
         scorer: Scorer,
         gauge: NoveltyGauge | None = None,
         detector: Detector | None = None,
+        trust: Trust | None = None,
     ) -> None:
+        self._trust = trust or Trust(labels)
         self._front_end, self._scorer, self._gauge = front_end, scorer, gauge
         self._detector, self._grid = detector, front_end.grid if detector else None
         self._classes, self._ids = np.array(labels.classes()), labels.ids(labels.classes())
@@ -109,7 +130,8 @@ class Predictor:
             count = self._detector.n_different if self._detector else len(gauge.familiar)
             rarity, least = gauge.rarity(novelty), 1 / (count + 1)
         labels = self._classes[probabilities.argmax(1)]
-        return Answers(labels, probabilities.max(1), probabilities, novelty, maps, least, rarity)
+        own = labels, probabilities.max(1), probabilities, novelty, maps, least
+        return Answers(*own, rarity, self._trust)
 
     def predict(self, images: ImagesLike) -> NDArray[Any]:
         """The most probable label of each image."""
@@ -133,6 +155,10 @@ class Predictor:
         """Whether each image is of no known class. About `rate` of known ones are flagged too."""
         return self.answer(images).is_unknown(rate)
 
+    def quality(self) -> dict[str, Any]:
+        """As `VariGrow.quality`."""
+        return self._trust.quality()
+
     def _each_part(self, images: ImagesLike) -> Iterable[Scores]:
         shapes = (len(self._classes),), (), self._grid or ()
         yield Scores(*(np.zeros((0, *shape), np.float32) for shape in shapes))
@@ -155,6 +181,15 @@ class Predictor:
             return Scores(ordered, novelty)
         maps, local, _ = self._detector.gauge.examine(views.tokens)
         return Scores(ordered, self._detector.joined(novelty, local), maps.reshape(-1, *self._grid))
+
+
+def trust_in(predictor: Predictor) -> Trust:
+    return predictor._trust  # noqa: SLF001
+
+
+def review_threshold(predictor: Predictor, precision: float) -> float:
+    """Below this confidence an answer `needs_review`, with the same warning. It may be infinite."""
+    return _least_confidence(trust_in(predictor), precision)
 
 
 def findings_of(predictor: Predictor, block: Block) -> Features | None:

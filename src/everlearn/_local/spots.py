@@ -35,8 +35,11 @@ class SpotHead(NamedTuple):
     @classmethod
     def fit(
         cls, ids: Indices, readings: Floats, classes: Indices, logits: Floats, usual: int
-    ) -> Self | None:
-        """From left-out `readings` and `logits`. None unless it does better than the logits do."""
+    ) -> tuple[Self, Floats] | None:
+        """From left-out `readings` and `logits`, which it gives back revised.
+
+        None unless it does better than they do.
+        """
         is_usual, usable = classes == usual, np.isfinite(readings[:, SPOT_SCORE])
         if is_usual.all() or not (usable & is_usual).any():
             return None
@@ -50,7 +53,11 @@ class SpotHead(NamedTuple):
         signs = _signs(logits[usable], scores, cosines, is_own.any(0))
         judged = np.isfinite(signs).all((1, 2))
         weights = _fitted(signs[judged], classes[judged]) if is_own[judged].any() else None
-        return None if weights is None else cls(ids[is_usual], *scale, unit(sums), weights)
+        if weights is None:
+            return None
+        revised = np.full_like(logits, np.nan)
+        revised[usable] = np.where(logits[usable] == -np.inf, -np.inf, signs @ weights)
+        return cls(ids[is_usual], *scale, unit(sums), weights), revised
 
     def revised(self, usual: Bank, logits: Array, tokens: Array) -> Array:
         """Logits, from those of the rows. `usual` is the bank of `usual_ids`."""

@@ -7,6 +7,7 @@ import numpy as np
 from everlearn._core.arrays import Array, softmax
 from everlearn._core.block import Block, Features, Indices, State
 from everlearn._stats.assessment import Assessment, LeftOut
+from everlearn._stats.exam import Exam
 from everlearn._stats.lda import Blend, Discriminant, Lda
 from everlearn._stats.moments import ClassMoments, widened
 from everlearn._stats.novelty import NoveltyGauge
@@ -64,7 +65,8 @@ class Fit:
         """
         width, self._units = len(units), units
         self.lda = lda = analyse(moments, width, on_patches=on_patches, evens=evens)
-        assessment = assess(lda, units, held_out, groups)
+        left_out = _leave_out(lda, units, held_out, groups)
+        assessment = Assessment.of(left_out, held_out.images)
         assessment = assessment.after(earlier, MOST_HELD_OUT) if earlier else assessment
         self._blend: Blend = assessment.blend(lda, width)
         self.head = Head(
@@ -73,6 +75,9 @@ class Fit:
             NoveltyGauge.fit(lda, width, assessment.signs, groups),
             assessment.tempering(lda, width, self._blend) if on_patches else None,
         )
+        groups = np.arange(len(held_out)) if groups is None else groups
+        chances = softmax(self.head.tempered(left_out.logits(self._blend)))
+        self.exam = Exam.of(left_out.answers, groups[left_out.usable], chances)
 
     def with_arrivals(self, arrivals: Block, classes: int) -> Head:
         """The head, with a few more images in its class means."""

@@ -160,6 +160,16 @@ class VariGrow:
         """Whether each image is of no known class. About `rate` of known ones are flagged too."""
         return self.predictor().is_unknown(images, rate)
 
+    def quality(self) -> dict[str, Any]:
+        """How well it answers lessons that were held out, each with its near copies.
+
+        Returns:
+            `accuracy` and its 95% `interval`; `n_images` held out, of which `n_different`; and
+            `classes`, which has for each label its `n_images`, `precision`, `recall`, and the
+            `confusions`: how many of its images were taken for each other label.
+        """
+        return self.predictor().quality()
+
     def energies(self, images: ImagesLike, *, calibrated: bool = False) -> NDArray[np.float32]:
         """(N, contexts): each context's free energy, which is low for images that it knows.
 
