@@ -39,6 +39,7 @@ nav:
       - Teach: teach.md
       - Pretrained backbones: pretrained.md
       - Inspect: inspect.md
+      - Trust: trust.md
       - Watch: watch.md
       - Correct: correct.md
       - Serve: serve.md

@@ -1,4 +1,5 @@
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
@@ -98,6 +99,22 @@ def test_bad_input_changes_neither_the_model_nor_its_undo_copy(run, pets):
         run("edit m --suspects")
     assert (Path("m").read_bytes(), Path("m.undo").read_bytes()) == (before, pets)
     assert not Path("elsewhere").exists()
+
+
+def test_the_review_column_and_evaluate_with_no_data_are_what_the_library_says(run):
+    images, labels = bars(120)
+    model = everlearn.VariGrow(backbone="patches", width=0.5).partial_fit(images, labels).flush()
+    model.save("m")
+    np.savez("new.npz", images=(new := np.concatenate([bars(20, seed=3)[0], 0 * images[:2]])))
+    flags = [row["review"] for row in table(run("predict new.npz --model m --precision 0.8"))]
+    assert flags == [str(flag).lower() for flag in model.predictor().answer(new).needs_review(0.8)]
+    assert {*flags} == {"true", "false"}
+    assert "more images" in run("predict new.npz --model m --precision 0.999").err
+    assert "--precision must be" in run("predict new.npz --model m --precision 99", expect=2).err
+    assert json.loads(run("evaluate --model m --json").out) == json.loads(
+        json.dumps(model.quality())
+    )
+    assert f"accuracy {model.quality()['accuracy']:.4f} (" in run("evaluate --model m").out
 
 
 def test_the_unknown_column_is_what_the_library_says(run, pets):

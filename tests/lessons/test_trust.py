@@ -7,7 +7,7 @@ import pytest
 
 import everlearn
 from everlearn._experts.trials import Trials
-from everlearn._stats.exam import interval, lessons_to_show
+from everlearn._stats.exam import Exam, Retake, interval, lessons_to_show
 from tests.lessons.taught import blobs, new, reopened
 
 
@@ -101,9 +101,17 @@ def test_one_class_has_no_quality_and_marks_only_unknown_images():
 def test_a_later_class_takes_its_share_of_an_experts_answer():
     two = np.array([2, 2])
     trials = Trials(two, two, np.array([1, 1]), np.array([0.9, 0.9]), two)
-    guesses, confidence = trials.answers(np.array([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]]))
-    assert guesses.tolist() == [1, 2]
-    assert confidence == pytest.approx([0.81, 0.7])
+    revised = trials.revised(np.array([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]]), np.arange(3))
+    assert revised == pytest.approx(np.array([[0, 0.81, 0.1], [0, 0.27, 0.7]]))
+
+
+def test_an_unlucky_retake_counts_by_the_shares_of_all_lessons():
+    rows, zeros = np.arange(100), np.zeros(100, int)
+    plain = Exam.of(zeros, (rows < 10).astype(int), np.ones(100), rows)
+    # Six of the ten that were plainly wrong are among its ten, and it mends half of those.
+    guesses, was_right = (rows[:10] < 3).astype(int), rows[:10] >= 6
+    exam = plain.refined(Retake(zeros[:10], guesses, np.ones(10), rows[:10], was_right))
+    assert np.average(exam.is_right, weights=exam.weights(np.array([100]))) == pytest.approx(0.95)
 
 
 def test_the_textbook_figures():

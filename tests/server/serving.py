@@ -4,6 +4,7 @@ import io
 import threading
 from contextlib import closing, contextmanager, nullcontext
 from functools import cache, partial
+from urllib.parse import urlencode
 
 import httpx
 import numpy as np
@@ -53,6 +54,12 @@ def mixed(colours, each, start):
     return [files[row] for row in np.random.default_rng(start).permutation(len(files))]
 
 
+def washed_out(files):
+    """As through a fogged lens."""
+    pictures = ((name, np.asarray(Image.open(io.BytesIO(content)))) for name, content in files)
+    return [(name, encoded(pixels // 5 + 150)) for name, pixels in pictures]
+
+
 def changing_traffic():
     """Ninety images of the known classes, and then 150 in which two new ones are among them."""
     return mixed(KNOWN, 30, start=100) + mixed(COLOURS, 30, start=200)
@@ -100,8 +107,8 @@ class Client(httpx.Client):
     def send_files(self, path, files, **fields):
         return self.post(path, files=[("files", file) for file in files], data=fields)
 
-    def predict(self, files):
-        return ok(self.send_files("/predict", files))["results"]
+    def predict(self, files, **query):
+        return ok(self.send_files(f"/predict?{urlencode(query)}", files))["results"]
 
     def learn(self, files, label):
         return ok(self.send_files("/learn", files, label=label))
@@ -122,7 +129,7 @@ def ok(response):
 
 
 @contextmanager
-def serving(path, token=None, settings=SETTINGS, **options):
+def serving(path, token=None, settings=SETTINGS, ask_token=None, **options):
     new_model = partial(everlearn.VariGrow, **settings)
     with (
         bound_socket("127.0.0.1", 0, has_token=token is not None) as listener,
@@ -131,7 +138,7 @@ def serving(path, token=None, settings=SETTINGS, **options):
         else open_workspace(path) as workspace,
         closing(Service(workspace, new_model, Options(**options))) as service,
     ):
-        server, url = http_server(create_app(service, token)), url_of(listener)
+        server, url = http_server(create_app(service, token, ask_token)), url_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -175,7 +175,7 @@ def test_metrics_count_by_route_and_hold_no_users_text(client):
     client.get("/pictures/0123456789abcd")
     client.get("/a-secret")
     text = client.get("/metrics").text
-    assert "everlearn_answered_images_total 3.0" in text
+    assert 'everlearn_answered_images_total{camera=""} 3.0' in text
     assert 'everlearn_requests_total{route="/pictures/{id}",status="404"} 1.0' in text
     assert "secret" not in text
 

@@ -191,3 +191,24 @@ def test_a_damaged_database_is_named_with_the_way_out(refusal, path):
     state_folder(path).mkdir()
     (state_folder(path) / "review.sqlite").write_bytes(b"torn" * 500)
     assert "Deleting its folder" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--precision", "99"], "--precision must be a number between 0 and 1"),
+        (["--webhook", "hooks.example/x"], "starts with http"),
+    ],
+)
+def test_a_wrong_precision_or_webhook_is_refused(refusal, path, options, words):
+    assert words in refusal(path, *options)
+
+
+def test_the_token_that_only_asks_must_be_another(refusal, started, path, monkeypatch):
+    monkeypatch.setenv("EVERLEARN_ASK_TOKEN", "for-cameras")
+    with started(path, "--precision", "0.9") as client:
+        client.headers["Authorization"] = "Bearer for-cameras"
+        assert client.predict(swatches("pink", 1))[0]["review"] is True
+        assert client.get("/status").status_code == 403
+    monkeypatch.setenv("EVERLEARN_TOKEN", "for-cameras")
+    assert "must differ" in refusal(path)

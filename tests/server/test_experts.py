@@ -82,7 +82,7 @@ def test_a_round_that_a_stop_cuts_short_runs_at_the_next_start(settings, tmp_pat
 
 
 def test_the_inbox_answers_as_predict_does_and_keeps_few_tokens(training, monkeypatch):
-    monkeypatch.setattr(traffic, "_MOST_WITH_TOKENS", 2)
+    monkeypatch.setattr(traffic, "MOST_WITH_TOKENS", 2)
     client, released = training
     released.set(), settled(client)
     answers = {each["name"]: each for each in client.predict(files(150, 5))}

@@ -30,9 +30,9 @@ def test_alarms_are_counted_past_those_that_are_kept_and_over_a_restart(path):
         client.predict(changing_traffic())
         client.read("/status")
         log = client.service.alarms
-        [first] = log.events()
+        [first] = log.since(0)
         for sample in range(1000, 2004):
-            log.add(replace(first, sample=sample), None, [], [])
+            log.add(replace(first.event, sample=sample), sample, None, [], [])
     with serving(path) as client:
         assert "everlearn_alarms 1005.0" in client.get("/metrics").text
         assert client.read("/overview")["n_alarms"] == 1005

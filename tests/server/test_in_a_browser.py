@@ -80,7 +80,7 @@ def test_doubtful_images_are_settled_by_arrows_and_enter(browser, client):
     doubts = client.read("/inbox")["doubtful"]
     with visit(browser, f"{client.url}/#inbox") as page:
         headline(page, "4 doubtful images")
-        for key in ("Tab",) * 6 + (
+        for key in ("Tab",) * 7 + (
             "ArrowDown",
             "ArrowDown",
             "Enter",

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from unittest.mock import ANY
 
 import pytest
 from PIL import Image
@@ -31,6 +32,7 @@ def test_alarms_are_the_librarys_whatever_the_size_of_the_requests(path):
             for start in range(0, len(files), size):
                 client.predict(files[start : start + size])
             [event] = client.read("/status")["events"]
+        assert (event.pop("id"), event.pop("status")) == (event["sample"], "open")
         assert everlearn.Event(**{**event, "causes": tuple(event["causes"])}) == expected[0]
 
 
@@ -135,6 +137,7 @@ def test_a_restart_midway_changes_no_alarm_and_no_group(path, tmp_path_factory, 
         assert (client.read("/status"), client.read("/inbox")) == resumed
     with serving(path, on_disk=False) as client:
         client.predict(files)
+        resumed[0]["events"][0]["time"] = ANY
         assert (client.read("/status"), client.read("/inbox")) == resumed
     assert len(resumed[0]["events"]) == 1
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -59,6 +60,8 @@ def test_a_server_keeps_its_alarms_groups_pictures_and_undo(folder):
     expected = recorded(folder, "server")
     with serving(folder / SERVER_FILES[0]) as client:
         seen = as_served(client)
+        for event in expected["status"]["events"]:
+            event |= {"id": event["sample"], "status": "open", "time": event.get("time", ANY)}
         assert {name: seen["status"][name] for name in expected["status"]} == expected["status"]
         assert {**seen, "status": None} == {**expected, "status": None}
 

@@ -15,7 +15,7 @@ from everlearn._local.gauge import LocalGauge
 from everlearn._local.spots import SpotHead
 from everlearn._local.survey import SCORE, Survey, most_images, readings_of, usual_class
 from everlearn._stats.copies import near_copies
-from everlearn._stats.exam import Exam
+from everlearn._stats.exam import Retake
 from everlearn._stats.head import Fit
 from everlearn._storage import model_file
 from everlearn._store.lessons import Lessons
@@ -32,8 +32,8 @@ class Inspection(NamedTuple):
     detector: Detector
     spots: SpotHead | None
     survey: Survey
-    exam: Exam | None = None
-    """Of the answers by `spots`. A model file holds the whole model's instead."""
+    retake: Retake | None = None
+    """By `spots`. A model file holds only the exam that it has refined."""
 
     def state(self) -> State:
         return {"detector": self.detector.state(), "spots": self.spots, "survey": self.survey}
@@ -89,14 +89,15 @@ class Inspector:
             readings = _readings(sample, self._banks[sample.key], tokens_of, groups)
             self._surveys = {sample.key: (readings, groups)}
         readings, groups = self._surveys[sample.key]
-        gauge, spots, exam = LocalGauge.fit(self._banks[everything.key], readings), None, None
+        gauge, spots, retake = LocalGauge.fit(self._banks[everything.key], readings), None, None
         of_rows, has_usual = fit.left_out_novelty(block, groups), sample.usual is not None
         detector = Detector.fit(gauge, of_rows, readings[:, SCORE], groups, has_usual=has_usual)
         if sample.usual is not None:
             logits = fit.left_out_logits(block, groups)
             if fitted := SpotHead.fit(block.ids, readings, sample.classes, logits, sample.usual):
-                spots, exam = fitted[0], Exam.of(sample.classes, groups, softmax(fitted[1]))
-        return Inspection(detector, spots, Survey(block.ids, readings), exam)
+                spots, chances = fitted[0], softmax(fitted[1])
+                retake = Retake.of(sample.classes, groups, logits, chances)
+        return Inspection(detector, spots, Survey(block.ids, readings), retake)
 
     def _bank(self, sample: _Sample, tokens_of: Callable[[Indices], Tokens]) -> Bank:
         if sample.key in self._banks:

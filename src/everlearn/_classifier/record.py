@@ -19,7 +19,7 @@ from everlearn._core.errors import InputError
 from everlearn._core.events import Event
 from everlearn._experts.panel import Panel
 from everlearn._learner.label_map import LabelMap
-from everlearn._stats.copies import near_copies
+from everlearn._stats.copies import near_copies, repeated_shots
 from everlearn._stats.exam import Exam
 from everlearn._stats.head import FEW_IMAGES, Fit, Head
 from everlearn._storage import model_file
@@ -37,6 +37,7 @@ class _Split(NamedTuple):
     base: Knowledge
     settled: int
     fit: Fit | None
+    exam: Exam | None
     latest: Indices
     length: int
 
@@ -51,7 +52,7 @@ class Record:
         self.counted: Counted | None = None
         self.tutor, self._inspector = Tutor(), Inspector()
         self._history = History()
-        self._fit: tuple[int, Fit] | None = None
+        self._fit: tuple[int, Fit, Exam] | None = None
         self._split: _Split | None = None
 
     @classmethod
@@ -206,16 +207,16 @@ class Record:
         return self._inspector.inspection(whole, settled, self.lessons, self._tokens)
 
     def exam(self, inspection: Inspection | None) -> Exam:
-        """By the most that has a say, as far as that has held out each class."""
+        """By the experts if they have a say, or else by any spots, and by the class statistics."""
         whole = self.knowledge
         self._split = split = self._split_as_it_was() or self._split_anew()
-        fit = split.fit or self.fit(whole)
-        exam = inspection.exam.over(fit.exam) if inspection and inspection.exam else fit.exam
-        if not whole.panel.readout:
-            return exam
-        return self.tutor.exam(
-            split.base if split.fit else whole, whole.panel, self.lessons, fit
-        ).over(exam)
+        base, fit, exam = split.base, split.fit, split.exam
+        if not (fit and exam):
+            base, (fit, exam) = whole, self._fitted(whole)
+        retake = inspection.retake if inspection else None
+        if whole.panel.readout:
+            retake = self.tutor.retake(base, whole.panel, self.lessons, fit)
+        return exam.refined(retake) if retake else exam
 
     def _tokens(self, ids: Indices) -> Tokens:
         knowledge, front_end = self.knowledge, self.knowledge.edition.front_end
@@ -228,9 +229,9 @@ class Record:
     def _split_anew(self) -> _Split:
         whole, settled = self.knowledge, self.stream.settled
         base, records = whole.before(settled), whole.index.all()
-        fit = self.fit(base) if base.class_counts().sum() >= FEW_IMAGES else None
+        fit, exam = self._fitted(base) if base.class_counts().sum() >= FEW_IMAGES else (None, None)
         latest = records["id"][records["position"] >= settled]
-        return _Split(base, settled, fit, latest, len(self.lessons.kinds))
+        return _Split(base, settled, fit, exam, latest, len(self.lessons.kinds))
 
     def _split_as_it_was(self) -> _Split | None:
         """If no entry since has touched a settled image. That takes no pass over all of them."""
@@ -252,6 +253,9 @@ class Record:
         return split._replace(latest=np.union1d(split.latest, touched["id"]), length=length)
 
     def fit(self, knowledge: Knowledge) -> Fit:
+        return self._fitted(knowledge)[0]
+
+    def _fitted(self, knowledge: Knowledge) -> tuple[Fit, Exam]:
         key = _fit_key(knowledge)
         if self._fit is None or self._fit[0] != key:
             edition, moments = knowledge.edition, self.count(knowledge).by_class()
@@ -263,8 +267,9 @@ class Record:
             }
             groups = near_copies(held_out.inputs, held_out.targets)
             fit = Fit(moments, edition.units, held_out, earlier=None, groups=groups, **kind)
-            self._fit = key, fit
-        return self._fit[1]
+            shots = repeated_shots(held_out.inputs, held_out.targets, groups)
+            self._fit = key, fit, fit.exam(held_out, shots)
+        return self._fit[1:]
 
     def by_context(self, events: Sequence[Event]) -> list[Block]:
         """Some lessons of each context, in their order."""

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from everlearn._classifier.edition import Edition
 from everlearn._classifier.knowledge import Knowledge, in_parts
-from everlearn._core.arrays import Floats, softmax
+from everlearn._core.arrays import Floats
 from everlearn._core.block import Block, Features, Indices, Tokens
 from everlearn._core.seeds import generator
 from everlearn._experts.panel import Panel
 from everlearn._experts.rounds import Round
 from everlearn._stats.copies import near_copies
-from everlearn._stats.exam import Exam
+from everlearn._stats.exam import Retake
 from everlearn._stats.head import Fit
 from everlearn._store.lessons import Lessons
 from everlearn._store.records import Kept, Records
@@ -33,7 +33,7 @@ class Tutor:
         """`path` is where tokens may have been saved."""
         self._path, self._cache = path, TokenCache(0)
         self._of_news: tuple[Panel, dict[int, Features]] = Panel(), {}
-        self._examined: tuple[Panel, Fit, Exam] | None = None
+        self._retaken: tuple[Panel, Fit, Retake] | None = None
 
     def cache(self, edition: Edition) -> TokenCache:
         if self._cache.reading != edition.reading_key:
@@ -106,20 +106,20 @@ class Tutor:
         features = np.array([*self._of_news[1].values()]).reshape(-1, len(panel.readout.centre))
         return panel.including(features, news["target"].astype(np.int64), position)
 
-    def exam(self, knowledge: Knowledge, panel: Panel, lessons: Lessons, fit: Fit) -> Exam:
+    def retake(self, knowledge: Knowledge, panel: Panel, lessons: Lessons, fit: Fit) -> Retake:
         """Of the lessons that rounds have held out. `fit` is of the `knowledge`."""
-        if self._examined and self._examined[0] is panel and self._examined[1] is fit:
-            return self._examined[2]
+        if self._retaken and self._retaken[0] is panel and self._retaken[1] is fit:
+            return self._retaken[2]
         records = knowledge.with_rows()
         _, rows, places = np.intersect1d(
             records["position"], panel.trials.positions, return_indices=True
         )
         block, trials = knowledge.block(lessons, records[rows]), panel.trials.select(places)
         groups = np.unique(trials.groups, return_inverse=True)[1]
-        guesses, confidence = trials.answers(softmax(fit.left_out_logits(block, groups)))
-        exam = Exam(block.targets, knowledge.standing[guesses], confidence, groups)
-        self._examined = panel, fit, exam.select(np.isfinite(confidence) & (exam.guesses >= 0))
-        return self._examined[2]
+        plain = fit.left_out_probabilities(block, groups)
+        retake = Retake.of(block.targets, groups, plain, trials.revised(plain, knowledge.standing))
+        self._retaken = panel, fit, retake
+        return retake
 
     def tokens(self, knowledge: Knowledge, lessons: Lessons, ids: Indices) -> Tokens:
         """Those that are not in the cache are made again from the stored pictures."""

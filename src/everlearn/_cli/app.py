@@ -57,6 +57,13 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A setting of a new model. Repeatable."),
 ]
+Precision = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Mark answers for review, so that P of the rest are right."),
+]
+Webhook = Annotated[
+    str | None, typer.Option(metavar="URL", help="Post each alarm and each new group there.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -157,6 +164,7 @@ def predict(
             metavar="R", help="Add the column unknown, which flags about R of the known images."
         ),
     ] = None,
+    precision: Precision = None,
     maps: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Write each image with its unusual places coloured."),
@@ -173,7 +181,7 @@ def predict(
     from everlearn._cli.inputs import Source
 
     source = Source(data, split, data_dir, skip_bad, path_column, label_column)
-    run_predict(source, model, out, device, unknown_rate, maps)
+    run_predict(source, model, out, device, unknown_rate, precision, maps)
 
 
 @app.command()
@@ -212,9 +220,7 @@ def watch(
     camera: Annotated[
         str | None, typer.Option(metavar="NAME", help="Where DATA is from. Each has its own test.")
     ] = None,
-    webhook: Annotated[
-        str | None, typer.Option(metavar="URL", help="Post each alarm and each new group there.")
-    ] = None,
+    webhook: Webhook = None,
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Go on from this file, and keep it current.")
     ] = None,
@@ -293,8 +299,11 @@ def encode(
 
 @app.command()
 def evaluate(
-    data: Data,
     model: Model,
+    data: Annotated[
+        str | None,
+        typer.Argument(metavar="[DATA]", help="Test images. Without them, lessons are held out."),
+    ] = None,
     as_json: Json = False,
     split: Split = "test",
     data_dir: DataDir = None,
@@ -304,11 +313,14 @@ def evaluate(
     label_column: LabelColumn = None,
 ) -> None:
     """Score a model: accuracy, or reconstruction and factors."""
-    from everlearn._cli.evaluate import run_evaluate
+    from everlearn._cli.evaluate import run_evaluate, run_quality
     from everlearn._cli.inputs import Source
 
-    source = Source(data, split, data_dir, skip_bad, path_column, label_column)
-    run_evaluate(source, model, as_json, device)
+    if data is None:
+        run_quality(model, as_json, device)
+    else:
+        source = Source(data, split, data_dir, skip_bad, path_column, label_column)
+        run_evaluate(source, model, as_json, device)
 
 
 class _TakesPairs(TyperCommand):
@@ -435,6 +447,8 @@ def serve(
     unknown_rate: Annotated[
         float, typer.Option(metavar="R", help="The share of known images to call unknown.")
     ] = 0.05,
+    precision: Precision = None,
+    webhook: Webhook = None,
     false_alarm_every: Annotated[
         int,
         typer.Option(metavar="N", min=100, max=10**12, help="Images between false alarms."),
@@ -446,7 +460,7 @@ def serve(
         bool, typer.Option(help="Keep them, and the monitor, on disk in FILE.serve.")
     ] = True,
     read_only: Annotated[
-        bool, typer.Option("--read-only", help="Answer and watch; refuse changes, write nothing.")
+        bool, typer.Option("--read-only", help="Only answer and watch, by the latest FILE.")
     ] = False,
     no_token: Annotated[
         bool, typer.Option("--no-token", help="Let in any program on this machine. Loopback only.")
@@ -461,7 +475,8 @@ def serve(
     from everlearn._server.service import Options
 
     settings = gather_settings(assignments or [], backbone=backbone, speed=speed, device=device)
-    options = Options(keep, state and not read_only, unknown_rate, false_alarm_every, read_only)
+    on_disk = state and not read_only
+    options = Options(keep, on_disk, unknown_rate, false_alarm_every, read_only, precision, webhook)
     run_serve(model, ModelRequest(None, settings), host, port, options, has_token=not no_token)
 
 

@@ -14,14 +14,17 @@ import numpy as np
 from everlearn._cli import terminal
 from everlearn._cli.choices import ModelRequest
 from everlearn._cli.heap import keep_memory_level
-from everlearn._core.errors import InputError
+from everlearn._core.errors import InputError, warn_caller
 from everlearn._frontend.names import USUAL_BACKBONE
 from everlearn._learner.internals import front_end_of
+from everlearn._learner.trust import check_share
+from everlearn._notify.webhook import check_url
 from everlearn._server.app import create_app
 from everlearn._server.folder import state_folder
 from everlearn._server.listening import bound_socket, http_server, url_of
-from everlearn._server.privacy import TOKEN_VARIABLE, given_token, own_token
+from everlearn._server.privacy import ASK_TOKEN_VARIABLE, TOKEN_VARIABLE, given_token, own_token
 from everlearn._server.service import Options, Service
+from everlearn._server.snapshot import check_servable
 from everlearn._workspace.workspace import Workspace, open_workspace
 
 _SWITCH_SECONDS = 0.001  # how long a learning thread may keep an answering one from the interpreter
@@ -30,7 +33,13 @@ _SWITCH_SECONDS = 0.001  # how long a learning thread may keep an answering one 
 def run_serve(
     path: Path, request: ModelRequest, host: str, port: int, options: Options, *, has_token: bool
 ) -> None:
-    token = given_token() if has_token else None
+    token, ask_token = (
+        given_token(name) if has_token else None for name in (TOKEN_VARIABLE, ASK_TOKEN_VARIABLE)
+    )
+    if options.precision is not None:
+        check_share(options.precision, "--precision", 0.99)
+    if options.webhook is not None:
+        check_url(options.webhook)
     if not 0 < options.unknown_rate < 1:
         raise InputError(f"--unknown-rate must lie between 0 and 1, not {options.unknown_rate}")
     if options.read_only and not path.exists():
@@ -53,12 +62,17 @@ def run_serve(
         if workspace.model is None:
             _try_backbone(new_model())
         else:
-            _check_servable(workspace.model)
+            check_servable(workspace.model)
             request.saved_or_named(workspace)  # which refuses settings that differ
         with closing(Service(workspace, new_model, options)) as service:
             if has_token and token is None:
                 token = _sign_in(path, url_of(listener), may_write=not options.read_only)
-            server = http_server(create_app(service, token))
+            if ask_token and ask_token == token:
+                raise InputError(f"{ASK_TOKEN_VARIABLE} must differ from the server's own token")
+            snapshot = service.teacher.published.snapshot
+            if options.precision and snapshot and snapshot.complaint:
+                warn_caller(snapshot.complaint)
+            server = http_server(create_app(service, token, ask_token))
             # uvicorn repeats a signal once it has stopped, which must not cut the closing short.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, server.handle_exit)
@@ -82,14 +96,7 @@ def _sign_in(path: Path, url: str, *, may_write: bool) -> str:
     return token
 
 
-def _check_servable(model: Any) -> None:
-    if (method := getattr(model, "method", "monitor")) != "varigrow":
-        raise InputError(f"only a varigrow model can be served, but this is a {method} file")
-    if model.settings["backbone"] == "vectors":
-        raise InputError("the server takes images, but this model takes vectors")
-
-
 def _try_backbone(model: Any) -> None:
     """So that a wrong name or a long download comes now, and not with the first lesson."""
-    _check_servable(model)
+    check_servable(model)
     front_end_of(model, np.zeros((1, 512, 512, 3), np.uint8))

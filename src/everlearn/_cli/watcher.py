@@ -23,7 +23,7 @@ from everlearn._data.dataset import Dataset
 from everlearn._data.live import LiveFrame
 from everlearn._data.video import Frame
 from everlearn._monitor.cameras import check_room
-from everlearn._monitor.internals import cameras_of, front_end_of, sources_held_by, warming_up
+from everlearn._monitor.internals import cameras_of, front_end_of, held_by, warming_up
 from everlearn._report.monitor import monitor_chapter
 from everlearn._report.page import write_page
 from everlearn._storage.stored import origin_of
@@ -142,7 +142,7 @@ class Watcher:
         if self._folders:
             for line in self._folders.write(self._monitor.groups()):
                 self._tell(line)
-            self._frames.keep_only(sources_held_by(self._monitor))
+            self._frames.keep_only(held_by(self._monitor).sources.tolist())
         if report := self._outputs.report:
             chapter = monitor_chapter(self._name, self._monitor.describe())
             write_page(report, [chapter], origin_of(self._monitor))

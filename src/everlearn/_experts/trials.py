@@ -1,8 +1,9 @@
 """What the experts answered for lessons before they had seen them. Later they have seen all."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from everlearn._core.arrays import Floats
 from everlearn._core.block import Indices
@@ -21,20 +22,20 @@ class Trials(NamedTuple):
     n_classes: Indices = _NONE
     """The class ids that there were to choose among."""
 
-    def select(self, rows: np.ndarray | slice) -> Self:
-        return self._make(column[rows] for column in self)
+    def select(self, rows: NDArray[Any] | slice) -> "Trials":
+        return Trials._make(column[rows] for column in self)
 
     def after(self, earlier: "Trials") -> "Trials":
         earlier = earlier.select(~np.isin(earlier.positions, self.positions))
         both = Trials._make(map(np.concatenate, zip(earlier, self, strict=True)))
         return both.select(slice(-_MOST, None))
 
-    def answers(self, plain: Floats) -> tuple[Indices, Floats]:
-        """Guesses and confidence, once later classes have their share of the `plain` probabilities.
+    def revised(self, plain: Floats, standing: Indices) -> Floats:
+        """The probabilities of the guesses and of later classes, which keep their `plain` ones.
 
         That is how an image is answered among classes that the experts have not met.
         """
-        later = plain * (np.arange(plain.shape[1]) >= self.n_classes[:, None])
-        own = self.confidence * (1 - later.sum(1))
-        guesses = np.where(own >= later.max(1), self.guesses, later.argmax(1))
-        return guesses, np.maximum(own, later.max(1))
+        chances = plain * (np.arange(plain.shape[1]) >= self.n_classes[:, None])
+        guesses = standing[self.guesses].clip(max=plain.shape[1] - 1)
+        chances[np.arange(len(plain)), guesses] = self.confidence * (1 - chances.sum(1))
+        return np.asarray(chances)

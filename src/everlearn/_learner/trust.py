@@ -79,7 +79,7 @@ class Trust:
             raise InputError("this model keeps no lessons to hold out; evaluate it on test images")
         if not self._has_rivals or not len(exam.targets):
             raise InputError("to measure quality, teach two classes, and two images of one")
-        weights, is_right = exam.weights(self._taught), exam.targets == exam.guesses
+        weights, is_right = exam.weights(self._taught), exam.is_right
         accuracy = float(np.average(is_right, weights=weights))
         held, hits, asked, given = (
             np.bincount(ids, own, len(self._labels)).tolist()
@@ -91,15 +91,15 @@ class Trust:
             )
         )
         mistakes: dict[int, Counter[Any]] = defaultdict(Counter)
-        wrong = exam.select(~is_right)
-        for target, guess in zip(wrong.targets, self._labels.names(wrong.guesses), strict=True):
+        guesses = self._labels.names(exam.guesses[~is_right])
+        for target, guess in zip(exam.targets[~is_right], guesses, strict=True):
             mistakes[target][guess] += 1
         classes = self._labels.classes()
         return {
             "accuracy": accuracy,
             "interval": interval(accuracy, worth(weights, exam.groups)),
             "n_images": len(is_right),
-            "n_different": exam.n_different,
+            "n_different": len({*exam.groups}),
             "classes": {
                 label: {
                     "n_images": held[k],

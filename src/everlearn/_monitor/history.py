@@ -65,7 +65,7 @@ class History:
             "camera": camera,
             "time": time,
             "nearest_label": label,
-            "summary": _SPOTTED if finding.test == SPOTS else _summary(finding.cause, label),
+            "summary": _SPOTTED if finding.test == SPOTS else summary_of(finding.cause, label),
             "positions": after.positions.tolist(),
             "sources": after.block.sources.tolist(),
             "after": after.block.images,
@@ -89,7 +89,7 @@ class History:
             alarm |= {name: alarm[name][:0].copy() for name in _SHOWN}
             alarm |= {"after_maps": None, "nearest_label": None}
             if alarm["summary"] != _SPOTTED:
-                alarm["summary"] = _summary(alarm["cause"], None)
+                alarm["summary"] = summary_of(alarm["cause"], None)
 
     def evidence(self) -> State:
         """Its peak in each run of `step` images."""
@@ -112,7 +112,7 @@ class History:
         return history
 
 
-def _summary(cause: str, label: Label | None) -> str:
+def summary_of(cause: str, label: Label | None) -> str:
     if cause == NEW_LOOK:
         return "Known kinds of image changed their look."
     if cause == NEW_KIND:

@@ -103,9 +103,9 @@ def statuses_of(monitor: Monitor) -> dict[int, str]:
         return {event.sample: monitor._status(event) for event in monitor._events}
 
 
-def sources_held_by(monitor: Monitor) -> list[str]:
-    """Those of the arrivals that may yet join a group."""
-    return [*monitor._fitted().arrivals.block.sources]
+def held_by(monitor: Monitor) -> Block:
+    """The arrivals that may yet join a group."""
+    return monitor._fitted().arrivals.block
 
 
 def labels_of(monitor: Monitor) -> set[Label]:

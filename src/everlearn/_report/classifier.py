@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlearn._core.block import Indices, State
+from everlearn._core.errors import InputError, NotFittedError
 from everlearn._data.dataset import Dataset
 from everlearn._data.labels import Label
 from everlearn._report.charts import Chart, Line, count_axis, value_axis
@@ -44,6 +45,19 @@ def examine(model: Any, test: Dataset) -> Predictions:
     guesses = [numbers[guess] for guess in model.predict(test.images).tolist()]
     targets = [numbers.setdefault(true, len(numbers)) for true in np.asarray(test.labels).tolist()]
     return Predictions(list(numbers), len(model.classes_), np.array(targets), np.array(guesses))
+
+
+def quality_parts(model: Any) -> tuple[list[str], list[Section]]:
+    """A sentence and a section, if it has lessons to hold out."""
+    try:
+        quality = model.quality()
+    except (InputError, NotFittedError):
+        return [], []
+    accuracy, low, high = map(percent, (quality["accuracy"], *quality["interval"]))
+    held = [(label, own) for label, own in quality["classes"].items() if own["n_images"]]
+    rows = sorted(held, key=lambda row: row[1]["recall"])[:_LARGEST_MATRIX]
+    sentence = f"It is right on {accuracy} of lessons that were held out, likely {low} to {high}."
+    return [sentence], [section("Quality", "quality", quality=quality, rows=rows)]
 
 
 def accuracy_section(

@@ -12,7 +12,13 @@ from everlearn._core.wording import counted
 from everlearn._data.dataset import Dataset
 from everlearn._data.labels import Label
 from everlearn._report.arrivals import wave_starts
-from everlearn._report.classifier import Predictions, accuracy_section, confusion_section, examine
+from everlearn._report.classifier import (
+    Predictions,
+    accuracy_section,
+    confusion_section,
+    examine,
+    quality_parts,
+)
 from everlearn._report.experts import attending_experts
 from everlearn._report.history import MOST_CONTEXTS, PICTURES, Change, History, Picture, Portrait
 from everlearn._report.maps import map_sections
@@ -33,15 +39,15 @@ def parts(
     history = History(facts, _changes(facts, members))
     contexts = range(min(len(members), MOST_CONTEXTS))
     portraits = [_portrait(facts, context, members[context]) for context in contexts]
-    sections = [history.timeline(), history.contexts(portraits, _source_of_pictures(facts))]
+    sentences, sections = quality_parts(model)
+    sections += [history.timeline(), history.contexts(portraits, _source_of_pictures(facts))]
     if test is None:
-        sentences = []
         sections.append(accuracy_section(facts, history, list(members)))
     else:
         exam = examine(model, test)
         homes = _homes(model, test, exam, members)
         finals = [(context, exam.right[homes == context]) for context in contexts]
-        sentences = [exam.sentence()]
+        sentences.append(exam.sentence())
         sections += [accuracy_section(facts, history, list(members), finals)]
         sections += [confusion_section(exam), *map_sections(model, test.images)]
     experts, current = facts["contexts"][:MOST_CONTEXTS], facts["current_context"]

@@ -38,8 +38,10 @@ def is_loopback(host: str) -> bool:
 class Access:
     """Asks for the token, turns away the pages of other sites, and holds to `--read-only`."""
 
-    def __init__(self, app: ASGIApp, token: str | None, *, read_only: bool) -> None:
-        self._app, self._token, self._read_only = app, token, read_only
+    def __init__(
+        self, app: ASGIApp, token: str | None, ask_token: str | None, *, read_only: bool
+    ) -> None:
+        self._app, self._token, self._ask_token, self._read_only = app, token, ask_token, read_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
@@ -59,6 +61,9 @@ class Access:
             return refusal(403, "the pages of other sites may not call this server")
         is_open = path in (*_PAGES, "/health") or path.startswith("/page/")
         if not (self._token is None or is_open or _bears(headers, self._token)):
+            if self._ask_token and _bears(headers, self._ask_token):
+                may_ask = path == "/predict"
+                return None if may_ask else refusal(403, "this token may only POST /predict")
             place = f"{TOKEN_VARIABLE}, or else the one that it printed as it started"
             advice = f"send the server's token, as Authorization: Bearer TOKEN; it is {place}"
             return refusal(401, advice, {"WWW-Authenticate": "Bearer"})

@@ -13,7 +13,7 @@ from everlearn._core.threads import cores
 from everlearn._data.decode import decode
 from everlearn._data.pictures import InMemory
 from everlearn._server.snapshot import Snapshot
-from everlearn._server.traffic import Answered
+from everlearn._server.traffic import Answer, Answered
 
 _PART = 16  # a large request goes a part at a time, so that small ones can pass it
 _BATCH = 32
@@ -78,9 +78,9 @@ class Answerer:
         pixels = np.concatenate([question.pixels for question in questions])
         names = [name for question in questions for name in question.names]
         block = replace(snapshot.front_end.read(pixels), sources=np.array(names, object))
-        answers, unknown = snapshot.answer(block)
-        columns = answers.labels, answers.confidence, answers.novelty, unknown
-        parts, start, each = [], 0, [*zip(*(column.tolist() for column in columns), strict=True)]
+        answers, *flags = snapshot.answer(block)
+        columns = answers.labels, answers.confidence, answers.novelty, *flags
+        parts, start, each = [], 0, [*map(Answer, *(np.asarray(c).tolist() for c in columns))]
         maps = answers.maps
         for question in questions:
             rows = slice(start, start := start + len(question.names))

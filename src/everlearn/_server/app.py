@@ -14,6 +14,7 @@ from everlearn._server.access import Access
 from everlearn._server.draft_routes import draft_routes
 from everlearn._server.history_routes import history_routes
 from everlearn._server.limits import BodyLimits
+from everlearn._server.line_routes import line_routes
 from everlearn._server.metrics import Metrics, Timing
 from everlearn._server.model_routes import model_routes
 from everlearn._server.responses import AsciiJSON, handle_errors
@@ -29,7 +30,7 @@ _MEDIA_TYPES = {
 }
 
 
-def create_app(service: Service, token: str | None) -> ASGIApp:
+def create_app(service: Service, token: str | None, ask_token: str | None = None) -> ASGIApp:
     """For HTTP alone: run it with no lifespan and no WebSockets."""
     api = FastAPI(
         title="Everlearn",
@@ -44,6 +45,7 @@ def create_app(service: Service, token: str | None) -> ASGIApp:
     )
     metrics = Metrics(service)
     api.include_router(model_routes(service, metrics))
+    api.include_router(line_routes(service))
     api.include_router(review_routes(service))
     api.include_router(history_routes(service))
     api.include_router(draft_routes(service))
@@ -53,7 +55,8 @@ def create_app(service: Service, token: str | None) -> ASGIApp:
     if token is not None:
         _document_token(api.openapi())
     limited = BodyLimits(api, ("/predict", "/learn", "/drafts", "/layout"))
-    return _normalised(Timing(Access(limited, token, read_only=service.options.read_only), metrics))
+    guarded = Access(limited, token, ask_token, read_only=service.options.read_only)
+    return _normalised(Timing(guarded, metrics))
 
 
 def _normalised(app: ASGIApp) -> ASGIApp:

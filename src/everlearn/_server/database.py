@@ -36,11 +36,19 @@ CREATE TABLE IF NOT EXISTS readings (
 CREATE TABLE IF NOT EXISTS tokens (id INTEGER UNIQUE {_OF_AN_IMAGE}, reading TEXT, content BLOB);
 CREATE TABLE IF NOT EXISTS arrivals (
     position INTEGER PRIMARY KEY, id INTEGER {_OF_AN_IMAGE}, name TEXT, time REAL, target INTEGER,
-    confidence REAL, unknown INTEGER
+    confidence REAL, unknown INTEGER, review INTEGER, camera TEXT DEFAULT '',
+    lot INTEGER DEFAULT (random())
+);
+CREATE TABLE IF NOT EXISTS cameras (name TEXT PRIMARY KEY, answered INTEGER, time REAL);
+CREATE TABLE IF NOT EXISTS verdicts (
+    position INTEGER PRIMARY KEY, time REAL, review INTEGER, is_right INTEGER
 );
 CREATE INDEX IF NOT EXISTS arrivals_by_id ON arrivals (id);
 CREATE TABLE IF NOT EXISTS confirmed (id INTEGER PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS alarms (sample INTEGER PRIMARY KEY, time REAL, event TEXT, target);
+CREATE TABLE IF NOT EXISTS alarms (
+    sample INTEGER PRIMARY KEY, time REAL, event TEXT, target, began REAL,
+    status TEXT DEFAULT 'open', decided INTEGER, twin INTEGER
+);
 CREATE TABLE IF NOT EXISTS alarm_pictures (
     sample INTEGER REFERENCES alarms ON DELETE CASCADE, after INTEGER, id INTEGER
 );

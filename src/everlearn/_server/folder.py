@@ -19,7 +19,7 @@ from everlearn._storage.stored import learner_of
 from everlearn._workspace.workspace import Workspace
 
 Kind = Literal["change", "removal", "undo", "redo", "outside"]
-MONITOR, _DATABASE = "monitor.safetensors", "review.sqlite"
+MONITOR, OUTBOX, _DATABASE = "monitor.safetensors", "outbox.sqlite", "review.sqlite"
 
 
 def state_folder(model: Path) -> Path:

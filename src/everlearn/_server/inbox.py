@@ -1,19 +1,26 @@
 """What deserves a person's look: new groups, and then doubtful single images."""
 
+import math
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from everlearn._classifier.correctable import Correctable
+from everlearn._core.block import Block, Features, Indices
 from everlearn._data.labels import Label
+from everlearn._learner.predictor import Answers
 from everlearn._monitor.groups import Group
 from everlearn._server.database import Database
 from everlearn._server.snapshot import Snapshot
-from everlearn._server.traffic import DOUBTFUL_BELOW, Arrival, Traffic
+from everlearn._server.traffic import MOST_WITH_TOKENS, Arrival, Traffic
+from everlearn._stats.selection import most_useful
 
 _FEWEST_IN_GROUP = 5
-_MOST_RECONSIDERED = 300
+_MOST_RECONSIDERED, _MOST_TAUGHT = 300, 2000
 _MOST_GUESSES = 3
 
 
@@ -22,6 +29,11 @@ class OpenGroup:
     id: int
     nearest_label: Label | None
     members: list[Arrival]
+
+    @property
+    def cameras(self) -> list[str]:
+        counts = Counter(member.camera for member in self.members if member.camera)
+        return [name for name, _ in counts.most_common()]
 
 
 @dataclass(frozen=True)
@@ -48,15 +60,19 @@ class Inbox:
                     groups.append(OpenGroup(id_, group.nearest_label, members))
         return sorted(groups, key=lambda group: -len(group.members))
 
-    def doubts(self, groups: list[OpenGroup], snapshot: Snapshot) -> list[Doubt]:
-        """As the model answers now, the latest first."""
+    def doubts(
+        self, groups: list[OpenGroup], snapshot: Snapshot, learner: Correctable
+    ) -> list[Doubt]:
+        """Those that need review as the model answers now, the most useful to label first."""
         grouped = {member.id for group in groups for member in group.members}
         ids = [each.id for each in self._traffic.doubtful() if each.id not in grouped]
-        if not (block := self._traffic.answerable(ids[:_MOST_RECONSIDERED], snapshot.front_end)):
+        if not (
+            block := self._traffic.answerable(to_reconsider(ids, snapshot), snapshot.front_end)
+        ):
             return []
-        (answers, unknown), classes = snapshot.answer(block), [*snapshot.counts]
-        doubts = []
-        for row in np.flatnonzero(unknown | (answers.confidence < DOUBTFUL_BELOW)):
+        order, answers, unknown = in_order_of_use(block, snapshot, learner)
+        doubts, classes = [], [*snapshot.counts]
+        for row in order:
             chances = answers.probabilities[row]
             guesses = [
                 (classes[k], float(chances[k])) for k in np.argsort(-chances)[:_MOST_GUESSES]
@@ -83,3 +99,28 @@ class Inbox:
         fresh: int = self._db.note("groups", 0) + 1
         self._db.set_note("groups", fresh)
         return fresh
+
+
+def to_reconsider(latest_first: Sequence[int], snapshot: Snapshot) -> list[int]:
+    """Answering again takes time, so a few at a time are: others after each lesson."""
+    ids, rng = latest_first[:MOST_WITH_TOKENS], np.random.default_rng(sum(snapshot.counts.values()))
+    return [ids[row] for row in rng.permutation(len(ids))[:_MOST_RECONSIDERED]]
+
+
+def in_order_of_use(
+    block: Block, snapshot: Snapshot, learner: Correctable
+) -> tuple[Indices, Answers, NDArray[np.bool_]]:
+    """The rows that need review; the answers to all, and which are unknown."""
+    answers, unknown, review = snapshot.answer(block)
+    if len(rows := np.flatnonzero(review)):
+        own = _flat(snapshot.front_end.complete(block[rows]))
+        taught = _flat(learner.stored(learner.holdings().known[:_MOST_TAUGHT].tolist())[0])
+        if taught.shape[1:] != own.shape[1:]:  # a rebuild has just ended
+            taught = own[:0]
+        rows = rows[most_useful(own, answers.probabilities[rows], taught)]
+    return rows, answers, unknown
+
+
+def _flat(block: Block) -> Features:
+    inputs = block.inputs.astype(np.float32, copy=False)
+    return inputs.reshape(len(block), math.prod(inputs.shape[1:]))

@@ -1,11 +1,15 @@
-"""Figures for Prometheus. No label holds a user's text, so their number is bounded."""
+"""Figures for Prometheus. The only user's text in a label is a camera, and those are bounded."""
 
 import time
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from everlearn._server.service import Service
+from everlearn._server.traffic import Answered
 
 
 class Metrics:
@@ -16,8 +20,10 @@ class Metrics:
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, namespace="everlearn", registry=registry)
 
-        self.answered = counter("answered_images", "Images answered.")
-        self.unknown = counter("unknown_images", "Images answered as unknown.")
+        self._answered = counter("answered_images", "Images answered.", "camera")
+        self._unknown = counter("unknown_images", "Images answered as unknown.", "camera")
+        self._review = counter("review_images", "Answers that need review.", "camera")
+        registry.register(_ByCamera(service))
         self.requests = counter("requests", "Requests answered.", "route", "status")
         self.seconds = Histogram(
             "everlearn_request_seconds", "Time to answer a request.", ["route"], registry=registry
@@ -38,6 +44,31 @@ class Metrics:
         }
         for name, (meaning, read) in gauges.items():
             Gauge(f"everlearn_{name}", meaning, registry=registry).set_function(read)
+
+    def count(self, parts: list[Answered], camera: str) -> None:
+        answers = [answer for part in parts for answer in part.answers]
+        self._answered.labels(camera).inc(len(answers))
+        self._unknown.labels(camera).inc(sum(answer.unknown for answer in answers))
+        self._review.labels(camera).inc(sum(answer.review for answer in answers))
+
+
+class _ByCamera(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        alarms, latest = (
+            GaugeMetricFamily(f"everlearn_{name}", meaning, labels=["camera"])
+            for name, meaning in (
+                ("open_alarms", "Alarms that are neither accepted nor closed."),
+                ("last_image_timestamp_seconds", "When its last image came."),
+            )
+        )
+        counts = self._service.alarms.open_by_camera()
+        for camera in self._service.cameras.all():
+            alarms.add_metric([camera.name], counts.get(camera.name, 0))
+            latest.add_metric([camera.name], camera.last_time)
+        yield from (alarms, latest)
 
 
 class Timing:

@@ -38,13 +38,24 @@ def migrate(db: Database, workspace: Workspace) -> list[Label | None] | None:
             shown = "SELECT id FROM traffic UNION SELECT id FROM alarm_pictures"
             db(f"DELETE FROM images WHERE id NOT IN ({shown})")
         db(f"INSERT INTO pictures SELECT * FROM previews WHERE {_KEPT}")
-        answer = f"{_CLASS_ID.format('label')}, confidence, unknown"
-        db(f"INSERT INTO arrivals SELECT position, id, name, time, {answer} FROM traffic", labels)
+        same, in_doubt = "position, id, name, time, confidence, unknown", "confidence < 0.6"
+        rows = f"SELECT {same}, {_CLASS_ID.format('label')}, unknown OR {in_doubt} FROM traffic"
+        db(f"INSERT INTO arrivals ({same}, target, review) {rows}", labels)
+        cameras = "SELECT camera, max(position) + 1, max(time) FROM arrivals GROUP BY camera"
+        db(f"INSERT INTO cameras {cameras}")
         features = "SELECT id, ?, content FROM traffic JOIN features USING (position)"
         db(f"INSERT OR IGNORE INTO readings {features}", db.note("features"))
         db("INSERT INTO confirmed SELECT id FROM stored WHERE confirmed")
         db(f"UPDATE alarms SET nearest_label = {_CLASS_ID.format('nearest_label')}", labels)
         db("ALTER TABLE alarms RENAME COLUMN nearest_label TO target")
+        for column in (
+            "began REAL",
+            "status TEXT DEFAULT 'open'",
+            "decided INTEGER",
+            "twin INTEGER",
+        ):
+            db(f"ALTER TABLE alarms ADD COLUMN {column}")
+        db("UPDATE alarms SET twin = sample")
         for table in ("features", "traffic", "previews", "stored"):
             db(f"DROP TABLE {table}")
     return labels

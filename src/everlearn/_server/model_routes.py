@@ -1,6 +1,5 @@
 """The routes for programs: answer, learn, and see what is new."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -9,7 +8,9 @@ from starlette.concurrency import run_in_threadpool
 
 from everlearn._core.errors import InputError
 from everlearn._data.pictures import InMemory
+from everlearn._monitor.cameras import check_camera
 from everlearn._server import schemas, views
+from everlearn._server.cameras import UNNAMED
 from everlearn._server.labels import LONGEST_LABEL
 from everlearn._server.metrics import Metrics
 from everlearn._server.responses import MissingError
@@ -43,23 +44,25 @@ def model_routes(service: Service, metrics: Metrics) -> APIRouter:
         request: Request,
         monitor: Annotated[bool, Query(description="If false, nothing of them is kept.")] = True,
         maps: Annotated[bool, Query(description="Add each image's novelty map.")] = False,
+        camera: Annotated[str | None, Query(description="Each has a test of its own.")] = None,
     ) -> Any:
         """Answer each image, in order, and show it to the monitor."""
         service.waiting_images.check()
+        camera = UNNAMED if camera is None else check_camera(camera)
+        if monitor:
+            service.cameras.check(camera)
         upload = await read_upload(request)
-        parts = await service.predict(upload.files, watched=monitor, with_maps=maps)
-        results = [
-            {"name": name, "label": label, "confidence": sure, "novelty": new, "unknown": unknown}
+        parts = await service.predict(upload.files, camera, watched=monitor, with_maps=maps)
+        unasked = {} if service.options.precision else {"review": None}
+        results: list[dict[str, Any]] = [
+            {"name": name, **answer._asdict(), **unasked}
             for part in parts
-            for name, (label, sure, new, unknown) in zip(
-                part.block.sources, part.answers, strict=True
-            )
+            for name, answer in zip(part.block.sources, part.answers, strict=True)
         ]
         each_map = (own for part in parts if maps and part.maps is not None for own in part.maps)
         for result, own in zip(results, each_map, strict=False):
             result["map"] = views.rounded(own)
-        metrics.answered.inc(len(results))
-        metrics.unknown.inc(sum(result["unknown"] for result in results))
+        metrics.count(parts, camera if monitor else UNNAMED)
         return {"results": results}
 
     @router.post(
@@ -76,9 +79,9 @@ def model_routes(service: Service, metrics: Metrics) -> APIRouter:
     def status() -> Any:
         """The classes, and the alarms from every image answered so far."""
         service.catch_up()
-        model, events = teacher.published, service.alarms.events()
+        model, events = teacher.published, service.alarms.since(0)
         counts = {"n_seen": model.n_seen, "n_answered": service.traffic.count}
-        return {"classes": model.classes, **counts, "events": [*map(asdict, events)]}
+        return {"classes": model.classes, **counts, "events": [*map(views.event, events)]}
 
     @router.get("/groups")
     def groups() -> schemas.Groups:

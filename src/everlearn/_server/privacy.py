@@ -9,14 +9,14 @@ from pathlib import Path
 
 from everlearn._core.errors import InputError
 
-TOKEN_VARIABLE = "EVERLEARN_TOKEN"
+TOKEN_VARIABLE, ASK_TOKEN_VARIABLE = "EVERLEARN_TOKEN", "EVERLEARN_ASK_TOKEN"
 _TOKEN = re.compile(r"[!-~]+")
 
 
-def given_token() -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+def given_token(variable: str) -> str | None:
+    token = os.environ.get(variable, "").strip()
     if token and not _TOKEN.fullmatch(token):
-        raise InputError(f"{TOKEN_VARIABLE} must be printable ASCII with no spaces")
+        raise InputError(f"{variable} must be printable ASCII with no spaces")
     return token or None
 
 

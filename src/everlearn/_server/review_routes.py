@@ -19,9 +19,11 @@ def review_routes(service: Service) -> APIRouter:
     router, teacher = APIRouter(tags=["Review"]), service.teacher
 
     @router.get("/overview")
-    def overview() -> schemas.Overview:
+    def overview(
+        camera: Annotated[str | None, Query(description="Only its traffic and alarms.")] = None,
+    ) -> schemas.Overview:
         """The classes, the recent traffic and the latest alarms. It never waits for the monitor."""
-        return views.overview(service)
+        return views.overview(service, camera)
 
     @router.get(
         "/pictures/{id}", response_class=Response, responses={200: _AN_IMAGE, **problems(404, 422)}

@@ -1,8 +1,8 @@
 """The JSON that the routes take and give."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
 
 from everlearn._frontend.speeds import Speed
 
@@ -33,9 +33,10 @@ class Problem(BaseModel):
 _PROBLEMS = {
     400: "The body cannot be parsed.",
     401: "The token is missing or wrong.",
-    403: "Another site's page, a change under --read-only, or a proxy under --no-token.",
-    404: "There is no such class, group, image or draft.",
-    409: "It does not fit the model as it is now.",
+    403: "Another site's page, a token that may only ask, a change under --read-only, or a proxy "
+    "under --no-token.",
+    404: "There is no such class, group, image, alarm or draft.",
+    409: "It does not fit the model as it is now, or there are too many cameras.",
     413: "The body is too large, or has too many files.",
     415: "The body is not multipart/form-data.",
     422: "A value is wrong, or an image cannot be read. Nothing was changed.",
@@ -91,6 +92,14 @@ class Rebuilding(Request):
     speed: Speed | None = None
 
 
+class Decision(Request):
+    action: Literal["accept", "close", "reopen"]
+
+
+class Verdict(Request):
+    right: StrictBool | None = Field(description="Null takes a verdict back.")
+
+
 class Folders(Request):
     paths: list[Annotated[str, Field(pattern="^[^/]+(/[^/]+)*$", max_length=1024)]] = Field(
         min_length=1, max_length=200_000, description="Of every file, such as photos/cat/1.jpg."
@@ -124,6 +133,7 @@ class Result(BaseModel):
     confidence: float
     novelty: float = Field(description="Higher is less familiar.")
     unknown: bool
+    review: bool | None = Field(None, description="With --precision: a person should see it.")
     map: Map | None = None
 
 
@@ -153,6 +163,7 @@ class History(BaseModel):
 
 
 class Event(BaseModel):
+    id: int
     kind: str
     sample: int = Field(description="How many images had been answered when it was raised.")
     start: int = Field(description="The position of the image at which the change began.")
@@ -160,6 +171,13 @@ class Event(BaseModel):
     causes: list[str]
     score: float
     threshold: float
+    camera: str | None
+    time: float
+    status: Literal["open", "accepted", "closed"]
+
+
+class Alarms(BaseModel):
+    alarms: list[Event]
 
 
 class Status(BaseModel):
@@ -178,6 +196,7 @@ class Group(BaseModel):
     id: int
     size: int
     nearest_label: Label | None
+    cameras: list[str] = Field(description="The named ones that saw it, the commonest first.")
     images: list[Picture]
 
 
@@ -196,7 +215,40 @@ class Doubt(Picture):
 
 
 class Inbox(Groups):
-    doubtful: list[Doubt]
+    doubtful: list[Doubt] = Field(description="The most useful to label first.")
+
+
+class ClassQuality(BaseModel):
+    n_images: int
+    precision: float | None
+    recall: float | None
+    confusions: dict[str, int] = Field(description="Its images that were taken for other classes.")
+
+
+class Score(BaseModel):
+    accuracy: float
+    interval: list[float] = Field(description="The ends of a 95% interval.")
+    n_images: int
+
+
+class Quality(Score):
+    n_different: int = Field(description="With near copies counted once.")
+    classes: dict[str, ClassQuality]
+
+
+class Drawn(BaseModel):
+    id: int
+    image: Picture
+    label: Label = Field(description="The answer that was given.")
+    camera: str | None
+    time: float
+
+
+class Audit(BaseModel):
+    offered: list[Drawn]
+    live: Score | None = Field(description="Of the latest 200 answers that were checked.")
+    passed: Score | None = Field(description="Of those among them that needed no review.")
+    since: float | None = Field(description="When the oldest of them was given.")
 
 
 class Pictures(BaseModel):
@@ -221,15 +273,26 @@ class ClassSummary(BaseModel):
 
 
 class TrafficBin(BaseModel):
-    start: int
+    time: float = Field(description="When its period began.")
+    start: int = Field(description="The position of its first image.")
     images: int
     unknown: int
-    time: float
+
+
+class Camera(BaseModel):
+    name: str = Field(description="Empty for the images that came with no camera.")
+    n_answered: int
+    last_time: float
+    recent: int = Field(description="Its images among the kept traffic.")
+    unknown: int
+    in_doubt: int = Field(description="Of those, how many needed review.")
+    open_alarms: int
 
 
 class Alarm(BaseModel):
     event: Event
     time: float
+    began: float | None = Field(description="The time at which the change began.")
     nearest_label: Label | None
     before: list[ImageId]
     after: list[ImageId]
@@ -256,8 +319,13 @@ class Overview(BaseModel):
     n_alarms: int
     read_only: bool
     unknown_rate: float = Field(description="As asked, or the lowest that the lessons can keep.")
+    precision: float | None = Field(description="At which answers are marked for review.")
+    review_obstacle: str | None = Field(description="Why the lessons do not show that precision.")
+    troubles: list[str] = Field(description="With the webhook, or with a new model file.")
     has_maps: bool
     monitor_obstacle: str | None = Field(description="Why the traffic is not being watched.")
     classes: list[ClassSummary]
+    cameras: list[Camera]
+    bin_seconds: int
     traffic: list[TrafficBin]
-    alarms: list[Alarm] = Field(description="The latest first.")
+    alarms: list[Alarm] = Field(description="The open ones and then the others, the latest first.")

@@ -4,9 +4,11 @@ import asyncio
 import os
 import sqlite3
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -18,13 +20,18 @@ from everlearn._data.originals import with_originals, with_steady_ids
 from everlearn._data.pictures import InMemory
 from everlearn._learner.predictor import findings_of
 from everlearn._local.gauge import NO_MAPS
+from everlearn._notify.webhook import Webhook
 from everlearn._server.alarms import AlarmLog
 from everlearn._server.answering import Answerer
+from everlearn._server.audit import Audit
+from everlearn._server.cameras import UNNAMED, Cameras
 from everlearn._server.coach import Coach
 from everlearn._server.database import Database
-from everlearn._server.folder import MONITOR, open_folder, state_folder
+from everlearn._server.folder import MONITOR, OUTBOX, open_folder, state_folder
+from everlearn._server.herald import Herald
 from everlearn._server.inbox import Inbox, OpenGroup
 from everlearn._server.limits import MAX_WAITING_CHANGES, MAX_WAITING_IMAGES, Allowance
+from everlearn._server.replica import Replica
 from everlearn._server.responses import ConflictError, MissingError, log
 from everlearn._server.snapshot import Snapshot
 from everlearn._server.teacher import Teacher
@@ -47,6 +54,7 @@ class Options:
         keep: How many of the latest images stay up for review.
         on_disk: Whether they, and the monitor, outlast the process.
         read_only: Whether every change is refused.
+        precision: If given, each answer says whether it needs review.
     """
 
     keep: int = 5000
@@ -54,6 +62,8 @@ class Options:
     unknown_rate: float = 0.05
     false_alarm_every: int = 10_000
     read_only: bool = False
+    precision: float | None = None
+    webhook: str | None = field(default=None, repr=False)
 
 
 class Service:
@@ -61,16 +71,20 @@ class Service:
         self, workspace: Workspace, new_model: Callable[[], Any], options: Options
     ) -> None:
         self.name, self.options = workspace.path.name, options
-        monitor_file = state_folder(workspace.path) / MONITOR if options.on_disk else None
+        folder = state_folder(workspace.path)
+        monitor_file, outbox = (
+            (folder / MONITOR, folder / OUTBOX) if options.on_disk else (None, None)
+        )
         self._db = database = open_folder(workspace) if options.on_disk else Database(None)
         self.traffic, self.alarms = Traffic(database, options.keep), AlarmLog(database)
         self.inbox, self.answerer = Inbox(database, self.traffic), Answerer()
+        self.cameras, self.audit = Cameras(database), Audit(database)
         self.teacher = Teacher(
             workspace,
             new_model,
             database,
             self.traffic,
-            options.unknown_rate,
+            partial(Snapshot.of, unknown_rate=options.unknown_rate, precision=options.precision),
             lambda: self.answerer.is_busy,
         )
         self.watcher = Watcher(
@@ -84,8 +98,15 @@ class Service:
         self._recorder, self._unrecorded = ThreadPoolExecutor(1, "record"), 0
         trainer = ThreadPoolExecutor(1, "train", _yield_to_answers)
         self.coach = Coach(self.teacher, self._writer, trainer, lambda: self.answerer.is_busy)
-        if not options.read_only:
+        self.replica = self.herald = None
+        if options.read_only:
+            self.replica = Replica(workspace, self.teacher.take_up)
+        else:
             self.coach.look()
+        if options.webhook:
+            self.herald = Herald(self, database, Webhook(options.webhook, outbox))
+        else:
+            database.set_note("announced", None)
 
     def snapshot(self, *, with_maps: bool = False) -> Snapshot:
         if (snapshot := self.teacher.published.snapshot) is None:
@@ -95,13 +116,19 @@ class Service:
         return snapshot
 
     async def predict(
-        self, files: list[InMemory], *, watched: bool, with_maps: bool = False
+        self,
+        files: list[InMemory],
+        camera: str = UNNAMED,
+        *,
+        watched: bool,
+        with_maps: bool = False,
     ) -> list[Answered]:
         with self.waiting_images.taken(len(files)):
             snapshot = self.snapshot(with_maps=with_maps)
             parts = await self.answerer.answer(files, snapshot)
             if watched:
-                recorded = self._record_later(parts, files, snapshot)
+                self.cameras.admit(camera)
+                recorded = self._record_later(parts, files, camera, snapshot)
                 # Answers may run ahead of the record and the monitor, but not without bound.
                 if self._unrecorded > _UNRECORDED_BYTES:
                     await asyncio.shield(recorded)
@@ -116,11 +143,11 @@ class Service:
 
     def catch_up(self) -> None:
         """Wait until the monitor has seen every image that has been answered."""
-        self._drain()
+        self.drain()
         self.watcher.catch_up()
 
     def groups(self) -> list[OpenGroup]:
-        self._drain()
+        self.drain()
         found, snapshot = self.watcher.groups(), self.teacher.published.snapshot
         return self.inbox.groups(found, snapshot) if snapshot else []
 
@@ -140,18 +167,21 @@ class Service:
         self._db("INSERT OR IGNORE INTO confirmed SELECT value FROM json_each(?)", ids)
 
     def close(self) -> None:
-        self.coach.close()
+        for part in (self.herald, self.replica, self.coach):
+            if part:
+                part.close()
         self.answerer.close()
         for pool in (self._writer, self._recorder, self._readers):
             pool.shutdown()
         self.watcher.close()
         self._db.close()
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
+        """Wait until every answer so far is on record."""
         self._recorder.submit(int).result()
 
     def _change(self, action: Callable[..., T], *arguments: Any) -> T:
-        self._drain()
+        self.drain()
         before = self.teacher.published
         outcome = action(*arguments)
         self.coach.look()
@@ -161,7 +191,7 @@ class Service:
         return outcome
 
     def _record_later(
-        self, parts: list[Answered], files: list[InMemory], snapshot: Snapshot
+        self, parts: list[Answered], files: list[InMemory], camera: str, snapshot: Snapshot
     ) -> asyncio.Future[None]:
         """An id takes every pixel of the file, and an answer need not wait for that."""
         size, rest = sum(max(len(file.content), _LEAST_BYTES) for file in files), iter(files)
@@ -174,14 +204,19 @@ class Service:
             self._unrecorded -= size
 
         self._unrecorded += size
-        recorded = asyncio.wrap_future(self._recorder.submit(self._record, reads, snapshot))
+        record = partial(self._record, reads, camera, time.time(), snapshot)
+        recorded = asyncio.wrap_future(self._recorder.submit(record))
         recorded.add_done_callback(release)
         return recorded
 
-    def _record(self, reads: list[Future[Answered]], snapshot: Snapshot) -> None:
+    def _record(
+        self, reads: list[Future[Answered]], camera: str, when: float, snapshot: Snapshot
+    ) -> None:
         try:
             parts = [read.result() for read in reads]
-            self.traffic.add(parts, snapshot.front_end, lambda: self.teacher.published.holdings)
+            self.traffic.add(
+                parts, camera, when, snapshot.front_end, lambda: self.teacher.published.holdings
+            )
         except (sqlite3.Error, InputError) as error:  # a full disk must not stop the answers
             log.error("some answered images go unwatched: %s", printable(reason(error)))
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from everlearn._classifier.correctable import Correctable, Holdings
 from everlearn._core.block import Block, join
-from everlearn._core.errors import ImageFileError, InputError, reason
+from everlearn._core.errors import EverlearnError, ImageFileError, InputError, reason
 from everlearn._core.seeds import generator
 from everlearn._core.wording import counted, listed
 from everlearn._data.decode import ImageSpec
@@ -29,7 +29,7 @@ from everlearn._server.drafts import Part
 from everlearn._server.folder import Kind
 from everlearn._server.labels import any_label, known_label
 from everlearn._server.responses import ConflictError, MissingError, log
-from everlearn._server.snapshot import Snapshot, reading_of
+from everlearn._server.snapshot import Snapshot, check_servable, reading_of
 from everlearn._server.traffic import Traffic
 from everlearn._storage.stored import learner_of
 from everlearn._store.lessons import lessons_path
@@ -95,15 +95,15 @@ class Teacher:
         new_model: Callable[[], Any],
         database: Database,
         traffic: Traffic,
-        unknown_rate: float,
+        snapshot_of: Callable[[Any], Snapshot | None],
         is_busy: Callable[[], bool],
     ) -> None:
-        self._workspace, self._new_model, self._unknown_rate = workspace, new_model, unknown_rate
+        self._workspace, self._new_model, self._snapshot_of = workspace, new_model, snapshot_of
         self._db, self._traffic, self._is_busy = database, traffic, is_busy
         self._blank: Any = None
         last = {"revision": 0, "erasures": 0, "change": "", **database.note("model", {})}
         self.published = self._standing(last["revision"], last["erasures"], last["change"])
-        if last.get("file") != self._file_stamp():
+        if last.get("file") != self._workspace.stamp():
             self._publish("Changed outside the server", "outside")
 
     @property
@@ -220,6 +220,17 @@ class Teacher:
         finally:
             self.progress = None
 
+    def take_up(self) -> None:
+        """Go on with the file that another program has put in the model's place."""
+        earlier = self._workspace.model
+        try:
+            self._workspace.reload()
+            check_servable(self._workspace.model)
+        except EverlearnError:
+            self._workspace.model = earlier
+            raise
+        self._publish("Changed outside the server", "outside")
+
     def due_round(self) -> Round | None:
         keeper = self._workspace.keeper
         return keeper.due_round() if keeper else None
@@ -324,7 +335,7 @@ class Teacher:
 
     def _standing(self, revision: int, erasures: int, words: str) -> Published:
         model, workspace = self._model, self._workspace
-        snapshot, self.learner = Snapshot.of(model, self._unknown_rate), learner_of(model)
+        snapshot, self.learner = self._snapshot_of(model), learner_of(model)
         undo, redo = workspace.next_steps()
         if undo and not workspace.keeper and words:
             undo = words.removeprefix("Done again: ")
@@ -334,8 +345,4 @@ class Teacher:
 
     def _note_file(self, now: Published) -> None:
         record = {"revision": now.revision, "erasures": now.erasures, "change": now.change}
-        self._db.set_note("model", {**record, "file": self._file_stamp()})
-
-    def _file_stamp(self) -> list[int] | None:
-        path = self._workspace.path
-        return [path.stat().st_size, path.stat().st_mtime_ns] if path.exists() else None
+        self._db.set_note("model", {**record, "file": self._workspace.stamp()})

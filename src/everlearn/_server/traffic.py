@@ -1,6 +1,5 @@
 """The latest images that were answered: the monitor's input, and the review queue."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,17 +16,36 @@ from everlearn._server.database import AMONG, Database
 from everlearn._server.snapshot import reading_of
 
 _BOTH = "arrivals JOIN images USING (id)"
-DOUBTFUL_BELOW = 0.6
-_MOST_WITH_TOKENS = 1000  # they are large, and only an image under review is answered again
+MOST_WITH_TOKENS = 1000  # they are large, and only an image under review is answered again
 _OPEN = "NOT taught AND NOT dismissed"
+_NEW_ARRIVAL = """
+INSERT INTO arrivals (position, id, name, time, target, confidence, unknown, review, camera)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"""
+
+
+class Answer(NamedTuple):
+    label: Label
+    confidence: float
+    novelty: float
+    unknown: bool
+    review: bool
 
 
 class Answered(NamedTuple):
-    """Images in the order of their request, each with its label, confidence, novelty and flag."""
+    """Images in the order of their request."""
 
     block: Block
-    answers: list[tuple[Label, float, float, bool]]
+    answers: list[Answer]
     maps: Floats | None
+
+
+class Stretch(NamedTuple):
+    """Some of the traffic, in order, up to the position `end`."""
+
+    end: int
+    block: Block
+    cameras: list[str | None]
+    times: list[float]
 
 
 class Arrival(NamedTuple):
@@ -38,6 +56,7 @@ class Arrival(NamedTuple):
     dismissed: bool
     taught: bool
     group_id: int | None
+    camera: str
 
 
 class Traffic:
@@ -48,31 +67,32 @@ class Traffic:
         self.count: int = database.note("answered", 0)
 
     def add(
-        self, parts: list[Answered], front_end: FrontEnd, model: Callable[[], Holdings]
+        self,
+        parts: list[Answered],
+        camera: str,
+        time: float,
+        front_end: FrontEnd,
+        model: Callable[[], Holdings],
     ) -> None:
         """Their blocks have the ids, aliases and pictures of lessons."""
-        block, db, now = join(part.block for part in parts), self._db, time.time()
+        block, db = join(part.block for part in parts), self._db
         assert block.aliases is not None
         assert block.pictures is not None
         answers = [answer for part in parts for answer in part.answers]
         with db.transaction():  # under whose lock a change is published
             held = model()
             taught = (held.knows(block.ids) | held.knows(block.aliases)).tolist()
-            for row, (label, confidence, _, unknown) in enumerate(answers):
+            for row, (label, confidence, _, *flags) in enumerate(answers):
                 id_, alias = int(block.ids[row]), int(block.aliases[row])
                 db("INSERT OR IGNORE INTO images (id, alias) VALUES (?, ?)", id_, alias)
                 db("UPDATE images SET taught = ? WHERE id = ?", taught[row], id_)
                 db("INSERT OR IGNORE INTO pictures VALUES (?, ?)", id_, block.pictures[row])
-                arrival = self.count + row, id_, block.sources[row], now, held.class_id(label)
-                db(
-                    "INSERT INTO arrivals VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    *arrival,
-                    confidence,
-                    unknown,
-                )
+                arrival = self.count + row, id_, block.sources[row], time, held.class_id(label)
+                db(_NEW_ARRIVAL, *arrival, confidence, *flags, camera)
             self._keep_reading(block, front_end)
-            in_doubt = [unknown or sure < DOUBTFUL_BELOW for _, sure, _, unknown in answers]
-            self._keep_tokens(block[np.array(in_doubt)], front_end)
+            self._keep_tokens(block[np.array([each.review for each in answers])], front_end)
+            earlier = db.value("SELECT answered FROM cameras WHERE name = ?", camera) or 0
+            db("REPLACE INTO cameras VALUES (?, ?, ?)", camera, earlier + len(block), time)
             db.set_note("answered", self.count + len(block))
         self.count += len(block)
 
@@ -90,14 +110,16 @@ class Traffic:
         )
         self._db(f"DELETE FROM images WHERE id {AMONG} AND {unused}", list(ids))
 
-    def next_after(self, start: int, most: int, front_end: FrontEnd) -> tuple[int, Block] | None:
-        """The images from position `start` on, and the position after the last of them."""
-        order = "ORDER BY position LIMIT ?"
-        rows = self._db(
-            f"SELECT position, id, name FROM arrivals WHERE position >= ? {order}", start, most
-        )
-        block = self._block([row[1:] for row in rows], front_end)
-        return (rows[-1][0] + 1, block) if rows else None
+    def next_after(self, start: int, most: int, front_end: FrontEnd) -> Stretch | None:
+        """The images from position `start` on."""
+        fields, order = "id, name, nullif(camera, ''), time, position", "ORDER BY position LIMIT ?"
+        rows = self._db(f"SELECT {fields} FROM arrivals WHERE position >= ? {order}", start, most)
+        if not rows:
+            return None
+        block = self._block(rows, front_end)
+        ids = {*block.ids.tolist()}
+        kept = [row for row in rows if row[0] in ids]
+        return Stretch(rows[-1][4] + 1, block, [row[2] for row in kept], [row[3] for row in kept])
 
     def block(self, ids: Sequence[int], front_end: FrontEnd) -> Block:
         """What the front end makes of those that are still kept, the latest first."""
@@ -136,6 +158,11 @@ class Traffic:
         read = "SELECT id FROM readings WHERE reading = ?"
         return self._db.column(f"SELECT id FROM arrivals EXCEPT {read}", reading_of(front_end))
 
+    def not_kept(self, ids: Sequence[int]) -> list[int]:
+        return self._db.column(
+            "SELECT value FROM json_each(?) EXCEPT SELECT id FROM images", [*ids]
+        )
+
     def arrivals(self, ids: Sequence[int]) -> list[Arrival]:
         return self._select(f"id {AMONG}", list(ids))
 
@@ -144,7 +171,7 @@ class Traffic:
 
     def doubtful(self) -> list[Arrival]:
         """As they were answered at the time. The model may have learned better since."""
-        return self._select(f"{_OPEN} AND (unknown OR confidence < ?)", DOUBTFUL_BELOW)
+        return self._select(f"{_OPEN} AND review")
 
     def set_dismissed(self, ids: Sequence[int], dismissed: bool) -> None:
         self._db(f"UPDATE images SET dismissed = ? WHERE id {AMONG}", dismissed, list(ids))
@@ -154,9 +181,16 @@ class Traffic:
             self._db("UPDATE images SET group_id = NULL WHERE group_id = ?", group_id)
             self._db(f"UPDATE images SET group_id = ? WHERE id {AMONG}", group_id, list(ids))
 
-    def history(self) -> list[tuple[int, float, bool]]:
-        """The position and time of each image, and whether it was unknown."""
-        return self._db("SELECT position, time, unknown FROM arrivals ORDER BY position")
+    def span(self) -> tuple[float, float] | None:
+        """The times of the first and the last image that are kept."""
+        first, last = self._db("SELECT min(time), max(time) FROM arrivals")[0]
+        return None if first is None else (first, last)
+
+    def tallies(self, seconds: int, camera: str | None) -> list[tuple[int, int, int, int]]:
+        """For each period of so many seconds: its start, first position, images and unknowns."""
+        fields = "CAST(time / ?1 AS INTEGER) * ?1, min(position), count(*), sum(unknown)"
+        own = "camera = coalesce(?2, camera)"
+        return self._db(f"SELECT {fields} FROM arrivals WHERE {own} GROUP BY 1", seconds, camera)
 
     def class_counts(self) -> list[tuple[int | None, int]]:
         """By class id."""
@@ -200,7 +234,7 @@ class Traffic:
             for id_, content in packed.items():
                 self._db(statement, reading_of(front_end), content, id_)
             latest = "SELECT max(rowid) FROM tokens"
-            self._db(f"DELETE FROM tokens WHERE rowid <= ({latest}) - ?", _MOST_WITH_TOKENS)
+            self._db(f"DELETE FROM tokens WHERE rowid <= ({latest}) - ?", MOST_WITH_TOKENS)
         return packed
 
     def _keep_reading(self, block: Block, front_end: FrontEnd) -> dict[int, bytes]:

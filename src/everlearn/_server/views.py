@@ -1,23 +1,24 @@
 """From the server's own records to the JSON that it gives out."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import groupby
 from typing import Any
 
 from everlearn._classifier.classifier import LessonClassifier
 from everlearn._core.arrays import Floats
 from everlearn._data.labels import Label
 from everlearn._server import schemas
+from everlearn._server.alarms import Alarm
 from everlearn._server.inbox import OpenGroup
 from everlearn._server.schemas import image_id
 from everlearn._server.service import Service
 from everlearn._server.teacher import Published, Teacher
+from everlearn._stats.exam import interval
 
 _PICTURES_OF_A_CLASS = 4
-_MOST_BINS, _FEWEST_IN_BIN = 60, 10
+_MOST_BINS, _DAY = 60, 86_400
+_BIN_SECONDS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200)
 
 
 def changed(model: Published) -> schemas.Changed:
@@ -54,8 +55,45 @@ def rounded(novelty: Floats) -> list[Any]:
 def group(found: OpenGroup) -> schemas.Group:
     images = [picture(member.id, member.name) for member in found.members]
     return schemas.Group(
-        id=found.id, size=len(images), nearest_label=found.nearest_label, images=images
+        id=found.id,
+        size=len(images),
+        nearest_label=found.nearest_label,
+        cameras=found.cameras,
+        images=images,
     )
+
+
+def event(alarm: Alarm) -> schemas.Event:
+    own = {"id": alarm.event.sample, "time": alarm.time, "status": alarm.status}
+    return schemas.Event.model_validate(asdict(alarm.event) | own)
+
+
+def audit(service: Service) -> schemas.Audit:
+    held, verdicts = service.teacher.published.holdings, service.audit.verdicts()
+    offered = [
+        schemas.Drawn(
+            id=each.position,
+            image=picture(each.id, each.name),
+            label=label,
+            camera=each.camera or None,
+            time=each.time,
+        )
+        for each in service.audit.offered()
+        if (label := held.label_of(each.target)) is not None
+    ]
+    return schemas.Audit(
+        offered=offered,
+        live=_score([is_right for _, _, is_right in verdicts]),
+        passed=_score([is_right for _, in_doubt, is_right in verdicts if not in_doubt]),
+        since=verdicts[-1][0] if verdicts else None,
+    )
+
+
+def _score(verdicts: list[bool]) -> schemas.Score | None:
+    if not (count := len(verdicts)):
+        return None
+    share = sum(verdicts) / count
+    return schemas.Score(accuracy=share, interval=[*interval(share, count)], n_images=count)
 
 
 def inbox(service: Service) -> schemas.Inbox:
@@ -67,7 +105,9 @@ def inbox(service: Service) -> schemas.Inbox:
             unknown=doubt.unknown,
             guesses=[schemas.Guess(label=label, probability=p) for label, p in doubt.guesses],
         )
-        for doubt in (service.inbox.doubts(groups, snapshot) if snapshot else [])
+        for doubt in (
+            service.inbox.doubts(groups, snapshot, service.teacher.learner) if snapshot else []
+        )
     ]
     return schemas.Inbox(groups=[*map(group, groups)], doubtful=doubtful)
 
@@ -83,18 +123,20 @@ def suspects(found: Sequence[Any]) -> schemas.Suspects:
     )
 
 
-def overview(service: Service) -> schemas.Overview:
-    model = service.teacher.published
+def overview(service: Service, camera: str | None) -> schemas.Overview:
+    model, log, seconds = service.teacher.published, service.alarms, _bin_seconds(service)
     alarms = [
         schemas.Alarm(
-            event=schemas.Event(**asdict(alarm.event)),
+            event=event(alarm),
             time=alarm.time,
+            began=alarm.began,
             nearest_label=model.holdings.label_of(alarm.nearest_class),
-            before=[*map(image_id, alarm.before)],
-            after=[*map(image_id, alarm.after)],
+            before=[*map(image_id, log.pictures(alarm, after=False))],
+            after=[*map(image_id, log.pictures(alarm, after=True))],
         )
-        for alarm in service.alarms.latest()
+        for alarm in log.latest(camera)
     ]
+    open_alarms = log.open_by_camera()
     return schemas.Overview(
         name=service.name,
         backbone=model.settings["backbone"],
@@ -114,10 +156,23 @@ def overview(service: Service) -> schemas.Overview:
         n_alarms=service.alarms.count(),
         read_only=service.options.read_only,
         unknown_rate=(model.snapshot or service.options).unknown_rate,
+        precision=model.snapshot.precision if model.snapshot else None,
+        review_obstacle=(model.snapshot and model.snapshot.complaint) or None,
+        troubles=[
+            part.trouble for part in (service.herald, service.replica) if part and part.trouble
+        ],
         has_maps=bool(model.snapshot and model.snapshot.has_maps),
         monitor_obstacle=service.watcher.obstacle,
         classes=_classes(service, model),
-        traffic=_bins(service.traffic.history()),
+        cameras=[
+            schemas.Camera(**each._asdict(), open_alarms=open_alarms.get(each.name, 0))
+            for each in service.cameras.all()
+        ],
+        bin_seconds=seconds,
+        traffic=[
+            schemas.TrafficBin(time=time, start=start, images=images, unknown=unknown)
+            for time, start, images, unknown in service.traffic.tallies(seconds, camera)
+        ],
         alarms=alarms,
     )
 
@@ -139,15 +194,7 @@ def _classes(service: Service, model: Published) -> list[schemas.ClassSummary]:
     ]
 
 
-def _bins(history: list[tuple[int, float, bool]]) -> list[schemas.TrafficBin]:
-    """Of equal numbers of images, so that a burst and a trickle are equally plain."""
-    size = _FEWEST_IN_BIN * max(1, math.ceil(len(history) / (_MOST_BINS * _FEWEST_IN_BIN)))
-    bins = []
-    for _, rows in groupby(history, lambda row: row[0] // size):
-        positions, times, unknown = zip(*rows, strict=True)
-        bins.append(
-            schemas.TrafficBin(
-                start=positions[0], images=len(positions), unknown=sum(unknown), time=times[-1]
-            )
-        )
-    return bins
+def _bin_seconds(service: Service) -> int:
+    first, last = service.traffic.span() or (0, 0)
+    least = (last - first) / _MOST_BINS
+    return next((each for each in _BIN_SECONDS if each >= least), _DAY * int(1 + least / _DAY))

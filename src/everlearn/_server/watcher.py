@@ -10,25 +10,33 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from everlearn._core.block import Block
 from everlearn._core.errors import EverlearnError, InputError, reason
 from everlearn._core.wording import counted, printable
 from everlearn._monitor.groups import Group
-from everlearn._monitor.internals import front_end_of, renew, reopened_monitor, warming_up
+from everlearn._monitor.internals import (
+    alarms_of,
+    front_end_of,
+    held_by,
+    renew,
+    reopened_monitor,
+    statuses_of,
+    warming_up,
+)
 from everlearn._monitor.monitor import Monitor
-from everlearn._server.alarms import AlarmLog
+from everlearn._server.alarms import AlarmLog, Status
 from everlearn._server.database import Database
 from everlearn._server.privacy import keep_private
-from everlearn._server.responses import log
+from everlearn._server.responses import ConflictError, log
 from everlearn._server.snapshot import reading_of
 from everlearn._server.teacher import Published, Teacher
-from everlearn._server.traffic import Traffic
+from everlearn._server.traffic import Stretch, Traffic
 from everlearn._storage import model_file
 from everlearn._storage.stored import notes_of
 
 _AT_ONCE = 256
 _SECONDS_BETWEEN_LOOKS = 0.25
 _REST_PER_RENEWAL = 10  # so that a run of lessons does not make it renew after each
+_OUTCOMES: dict[str, Status] = {"accept": "accepted", "close": "closed", "reopen": "open"}
 
 
 class Watcher:
@@ -89,7 +97,7 @@ class Watcher:
                 front_end = front_end_of(self._monitor)
                 if not (found := self._traffic.next_after(self.examined, _AT_ONCE, front_end)):
                     break
-                self._examine(self._monitor, *found)
+                self._examine(self._monitor, found)
             self.examined = max(self.examined, end)
             if self.examined - self._saved_at >= self._traffic.keep // 2:
                 self._save()
@@ -100,6 +108,17 @@ class Watcher:
         self.catch_up()
         with self._lock:
             return self._monitor.groups() if self._monitor else []
+
+    def decide(self, id_: int, action: str) -> None:
+        """Accept, close or reopen an alarm. Doing so twice is harmless."""
+        self.catch_up()
+        with self._lock:
+            alarm, status = self._alarms.get(id_), _OUTCOMES[action]
+            if "open" not in (alarm.status, status) and alarm.status != status:
+                raise ConflictError(f"alarm {id_} is {alarm.status} already; reopen it first")
+            self._tell_monitor(alarm.twin, status)
+            self._save()
+            self._alarms.decide(id_, status, self.examined)
 
     def close(self) -> None:
         self._closing.set()
@@ -127,8 +146,7 @@ class Watcher:
     def _renew(self, model: Published) -> None:
         """Normal is what the model has learned, so it changes with each lesson."""
         started = time.monotonic()
-        if self._version and self._version[1] != model.erasures:
-            self._discard()
+        has_erased = bool(self._version and self._version[1] != model.erasures)
         try:
             if model.snapshot is None:
                 raise InputError("the model has no class yet")
@@ -138,7 +156,12 @@ class Watcher:
             self._discard()
         else:
             if self._monitor and _features_of(self._monitor) == _features_of(fresh):
-                renew(self._monitor, fresh)
+                gone = (
+                    self._traffic.not_kept(held_by(self._monitor).ids.tolist())
+                    if has_erased
+                    else []
+                )
+                renew(self._monitor, fresh, erased=has_erased, image_ids=gone)
             else:
                 self._discard()
                 self._monitor, self.examined, self._saved_at = fresh, 0, 0
@@ -147,20 +170,36 @@ class Watcher:
         self._version, now = (model.revision, model.erasures), time.monotonic()
         self._settings = model.settings
         self._next_renewal = now + _REST_PER_RENEWAL * (now - started)
+        if has_erased:
+            self._save()
 
-    def _examine(self, monitor: Monitor, end: int, block: Block) -> None:
-        events, reported = monitor.update(block), self._db.note("examined", 0)
+    def _examine(self, monitor: Monitor, stretch: Stretch) -> None:
+        events = monitor.update(stretch.block, camera=stretch.cameras, time=stretch.times)
+        start, end, reported = self.examined, stretch.end, self._db.note("examined", 0)
         shift, self.examined = end - monitor.n_seen_, end
-        details = {each["sample"]: each for each in monitor.describe()["alarms"]} if events else {}
+        details = {each["sample"]: each for each in alarms_of(monitor)}
         with self._db.transaction():
             for event in events:
-                if event.sample + shift > reported:  # else it is going over old ground
-                    shown = details[event.sample]
-                    moved = replace(event, sample=event.sample + shift, start=event.start + shift)
-                    pictures = shown["before_ids"], shown["after_ids"]
-                    nearest = self._teacher.published.holdings.class_id(shown["nearest_label"])
-                    self._traffic.release(self._alarms.add(moved, nearest, *pictures))
+                moved = replace(event, sample=event.sample + shift, start=event.start + shift)
+                if moved.sample <= reported:
+                    self._alarms.pair(moved, event.sample)
+                    continue
+                shown = details[event.sample]
+                pictures = shown["before_ids"], shown["after_ids"]
+                nearest = self._teacher.published.holdings.class_id(shown["nearest_label"])
+                self._traffic.release(self._alarms.add(moved, event.sample, nearest, *pictures))
             self._db.set_note("examined", max(end, reported))
+        if start < reported:  # it is going over old ground
+            for alarm in self._alarms.decided_between(start, end):
+                self._tell_monitor(alarm.twin, alarm.status)
+
+    def _tell_monitor(self, sample: int | None, status: Status) -> None:
+        if not (monitor := self._monitor):
+            return
+        acts = {"accepted": monitor.accept, "closed": monitor.close, "open": monitor.reopen}
+        now = statuses_of(monitor).get(sample or 0)
+        if sample and now and (now == "open") != (status == "open"):
+            acts[status](sample)
 
     def _save(self) -> None:
         if self._monitor and self._file:
@@ -191,6 +230,7 @@ class Watcher:
     def _discard(self) -> None:
         """The next monitor starts from the oldest image that is kept."""
         self._monitor = None
+        self._alarms.unpair()
         if self._file:
             self._file.unlink(missing_ok=True)
 

@@ -1,10 +1,10 @@
 """Lessons, each answered as if neither it nor its near copies had been taught."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from everlearn._core.arrays import Floats
 from everlearn._core.block import Indices, State
@@ -24,38 +24,45 @@ class Exam(NamedTuple):
     confidence: Floats
     groups: Indices
     """Near copies are in one."""
+    shares: Floats
+    """How much each counts within its class."""
+    n_different: int
+    """The lessons that it rests on, with near copies counted once."""
 
     @classmethod
-    def of(cls, targets: Indices, groups: Indices, probabilities: Floats) -> Self:
-        """Rows of NaN, which could not be held out, are passed over."""
-        exam = cls(targets, probabilities.argmax(1), probabilities.max(1), groups)
-        return exam.select(np.isfinite(exam.confidence))
+    def of(cls, targets: Indices, guesses: Indices, confidence: Floats, groups: Indices) -> Self:
+        return cls(targets, guesses, confidence, groups, np.ones(len(groups)), len({*groups}))
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls._make(map(np.array, state))
-
-    def select(self, rows: np.ndarray) -> Self:
-        return self._make(column[rows] for column in self)
-
-    def over(self, other: "Exam") -> "Exam":
-        """With the lessons of `other` for the classes that it lacks."""
-        rest = other.select(~np.isin(other.targets, self.targets))
-        rest = rest._replace(groups=rest.groups + self.groups.max(initial=0) + 1)
-        return joined([self, rest])
+        return cls._make(np.array(part) if np.ndim(part) else part for part in state)
 
     @property
-    def n_different(self) -> int:
-        return len(np.unique(self.groups))
+    def is_right(self) -> NDArray[np.bool_]:
+        return np.asarray(self.targets == self.guesses)
+
+    def refined(self, retake: "Retake") -> "Exam":
+        """By a better part of the model, which could hold out only some of the lessons.
+
+        Those stand for all of their class that were plainly right, or plainly wrong, as they were.
+        That takes most of the luck out of which they are.
+        """
+        own, strata = 2 * self.targets + self.is_right, 2 * retake.targets + retake.was_right
+        sizes = np.bincount(own, minlength=strata.max(initial=0) + 1)
+        shares = (sizes[strata] / np.bincount(strata)[strata]).clip(min=1)
+        groups, rest = retake.groups + self.groups.max(initial=0) + 1, ~np.isin(own, strata)
+        columns = zip((*retake[:3], groups, shares), self[:5], strict=True)
+        return Exam._make([*(np.append(new, old[rest]) for new, old in columns), self.n_different])
 
     def weights(self, taught: Indices) -> Floats:
         """How many of the images that were `taught`, by class id, each lesson stands for."""
-        return np.asarray(taught[self.targets] / np.bincount(self.targets)[self.targets])
+        totals = np.bincount(self.targets, self.shares)
+        return np.asarray(taught[self.targets] * self.shares / totals[self.targets])
 
     def threshold(self, taught: Indices, precision: float) -> float:
         """The least confidence at which the answers that pass are right at that rate."""
         order = np.argsort(-self.confidence, kind="stable")
-        weights, is_right = self.weights(taught)[order], (self.targets == self.guesses)[order]
+        weights, is_right = self.weights(taught)[order], self.is_right[order]
         chances = _chances_of_being_right(self.confidence[order], is_right, weights)
         holds = (weights * chances).cumsum() >= precision * weights.cumsum()
         if not holds.any():
@@ -64,8 +71,21 @@ class Exam(NamedTuple):
         return min(least, precision) if holds.all() else least  # no lesson vouches for less
 
 
-def joined(exams: Iterable[Exam]) -> Exam:
-    return Exam._make(map(np.concatenate, zip(*exams, strict=True)))
+class Retake(NamedTuple):
+    """Held-out lessons, answered by more than the class statistics."""
+
+    targets: Indices
+    guesses: Indices
+    confidence: Floats
+    groups: Indices
+    was_right: NDArray[np.bool_]
+    """By the class statistics alone."""
+
+    @classmethod
+    def of(cls, targets: Indices, groups: Indices, plain: Floats, better: Floats) -> Self:
+        """From both's probabilities. Rows of NaN, which could not be held out, are passed over."""
+        columns = targets, better.argmax(1), better.max(1), groups, plain.argmax(1) == targets
+        return cls._make(column[np.isfinite(better[:, 0])] for column in columns)
 
 
 def lessons_to_show(precision: float) -> int:
@@ -90,7 +110,9 @@ def worth(weights: Floats, groups: Indices) -> float:
     return float(sums.sum() ** 2 / (sums @ sums))
 
 
-def _chances_of_being_right(confidence: Floats, is_right: np.ndarray, weights: Floats) -> Floats:
+def _chances_of_being_right(
+    confidence: Floats, is_right: NDArray[np.bool_], weights: Floats
+) -> Floats:
     """By logistic regression on the log odds. A threshold on bare errors would follow chance."""
     sure = confidence.astype(np.float64).clip(_SUREST, 1 - _SUREST)
     signs = np.column_stack([np.ones_like(sure), np.log(sure / (1 - sure))])

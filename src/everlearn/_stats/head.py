@@ -65,8 +65,7 @@ class Fit:
         """
         width, self._units = len(units), units
         self.lda = lda = analyse(moments, width, on_patches=on_patches, evens=evens)
-        left_out = _leave_out(lda, units, held_out, groups)
-        assessment = Assessment.of(left_out, held_out.images)
+        assessment = assess(lda, units, held_out, groups)
         assessment = assessment.after(earlier, MOST_HELD_OUT) if earlier else assessment
         self._blend: Blend = assessment.blend(lda, width)
         self.head = Head(
@@ -75,9 +74,11 @@ class Fit:
             NoveltyGauge.fit(lda, width, assessment.signs, groups),
             assessment.tempering(lda, width, self._blend) if on_patches else None,
         )
-        groups = np.arange(len(held_out)) if groups is None else groups
+
+    def exam(self, block: Block, groups: Indices) -> Exam:
+        left_out = _leave_out(self.lda, self._units, block, groups)
         chances = softmax(self.head.tempered(left_out.logits(self._blend)))
-        self.exam = Exam.of(left_out.answers, groups[left_out.usable], chances)
+        return Exam.of(left_out.answers, chances.argmax(1), chances.max(1), groups[left_out.usable])
 
     def with_arrivals(self, arrivals: Block, classes: int) -> Head:
         """The head, with a few more images in its class means."""

@@ -52,6 +52,7 @@ class Workspace:
         self.copies, self.timer = Copies(path), SaveTimer()
         self._writing = threading.RLock()
         self._change_is_new = True
+        self.loaded_stamp = self.stamp()
         self.model: Any = self._saved()
         if self.keeper and self.keeper.is_behind:
             self.save()
@@ -66,6 +67,13 @@ class Workspace:
     def notes(self) -> State:
         """What a later command needs to go on. It is part of the model, so the two always agree."""
         return {} if self.model is None else notes_of(self.model)
+
+    def stamp(self) -> list[int] | None:
+        """It differs once the file has been written again. None if there is no file."""
+        with suppress(OSError):
+            facts = self.path.stat()
+            return [facts.st_size, facts.st_mtime_ns]
+        return None
 
     def save(self, **notes: object) -> None:
         """A note that is None is dropped."""

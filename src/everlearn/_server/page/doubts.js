@@ -56,7 +56,7 @@ export function doubtQueue() {
   const current = live("div", (doubt) => doubt && card(doubt));
   const next = live("div", (images) => images.length > 0 && [h("p.caption", "Next"), h("div.strip.next", images.map(picture))]);
   const element = h("section", { tabindex: 0, hidden: true, "aria-label": "Doubtful images", onkeydown },
-    title, h("p.note", "One tap settles each; or the up and down arrows, and Enter."), current, next);
+    title, h("p.note", "The most useful to label come first. One tap settles each; or the up and down arrows, and Enter."), current, next);
 
   function draw() {
     element.hidden = !doubts.length;

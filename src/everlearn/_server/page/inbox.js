@@ -1,9 +1,9 @@
+import { notWatching } from "./alarms.js";
 import { dismiss, isChanging, teachArrivals } from "./changes.js";
-import { button, fill, h, heading, live, working } from "./dom.js";
+import { button, fill, h, heading, live, named, working } from "./dom.js";
 import { doubtQueue } from "./doubts.js";
 import { mapSwitch } from "./maps.js";
 import { namingCard } from "./naming.js";
-import { notWatching } from "./overview.js";
 import { refresh, state } from "./state.js";
 import { counted, whole } from "./words.js";
 
@@ -21,7 +21,7 @@ function groupCard(group, label) {
   const left = new Set(strays());
   const news = live("span", (count) => count > 0 && [" ", button(".link", `Add ${whole(count)} that came since`, grow), "."]);
   const card = namingCard({
-    title: `Group ${group.id}`, note: [`${counted(group.size, "image")}.`, news],
+    title: `Group ${group.id}`, note: [counted(group.size, "image"), group.cameras.slice(0, 3).map((name, place) => [place ? ", " : " from ", named(name)]), ".", news],
     images: group.images, isMapped: true, label, likeliest: group.nearest_label, teach: teachArrivals,
     isTicked: ({ id }) => !left.has(id), onTick: noteTick,
     discardWords: "Dismiss", discard: () => dismiss(group.images.map(({ id }) => id), `Dismissed group ${group.id}`),

@@ -8,12 +8,13 @@ import { historyView } from "./history.js";
 import { inboxView } from "./inbox.js";
 import { classView } from "./one-class.js";
 import { overviewView } from "./overview.js";
+import { qualityView } from "./quality.js";
 import { referenceView } from "./reference.js";
 import "./slips.js";
 import { classLabels, refresh, state, updates } from "./state.js";
 
 const MILLISECONDS_BETWEEN_LOOKS = 2000;
-const VIEWS = { overview: overviewView, inbox: inboxView, classes: classesView, history: historyView, api: referenceView };
+const VIEWS = { overview: overviewView, inbox: inboxView, classes: classesView, quality: qualityView, history: historyView, api: referenceView };
 
 const main = document.querySelector("main");
 const [model, waiting, offline, labels] = ["model", "waiting", "offline", "labels"].map((id) => document.getElementById(id));

@@ -1,22 +1,16 @@
-import { commands, curl } from "./api.js";
+import { alarmSection } from "./alarms.js";
 import { h, heading, live, named, section } from "./dom.js";
 import { strip } from "./pictures.js";
-import { state } from "./state.js";
+import { refresh, state } from "./state.js";
 import { teaching } from "./teaching.js";
-import { counted, moment, percent, sentence, sum, whole } from "./words.js";
+import { cameraTable, trafficSection } from "./traffic.js";
+import { counted, percent, sentence, sum, whole } from "./words.js";
 
-const ALARMS_UNFOLDED = 2;
-const CAUSES = {
-  new_kind: ["A new kind of image arrived", "The nearest known images", "What arrived"],
-  new_look: ["Known classes changed their look", "Before", "After"],
-  new_shares: ["The shares of the classes moved", "Before", "After"],
-};
+const MOST_NAMED = 3;
 
 export const classLink = (label) => `#classes/${encodeURIComponent(String(label).toWellFormed())}`;
 
-export const notWatching = (obstacle) => `Not watching yet: ${obstacle}.`;
-
-function headline({ classes, n_answered, alarms, monitor_obstacle }, waiting) {
+function headline({ classes, n_answered, n_alarms, cameras, monitor_obstacle }, waiting) {
   if (!classes.length) {
     return ["Teach it a first class.", "Give it five or more photographs of each thing that it should know. It answers as soon as it has one class."];
   }
@@ -24,11 +18,17 @@ function headline({ classes, n_answered, alarms, monitor_obstacle }, waiting) {
     const title = `${counted(waiting, "new group")} ${waiting === 1 ? "is" : "are"} waiting for a name.`;
     return [title, "Images that are like each other, and unlike every class. ", h("a", { href: "#inbox" }, "Open the inbox"), " to make them classes."];
   }
+  const alarmed = cameras.filter(({ open_alarms }) => open_alarms);
+  if (alarmed.length) {
+    const names = alarmed.filter(({ name }) => name).slice(0, MOST_NAMED).map(({ name }, place) => [place ? ", " : "From ", named(name)]);
+    const whence = names.length > 0 && [names, alarmed.length > MOST_NAMED && " and others", ". "];
+    return [`${counted(sum(alarmed, "open_alarms"), "open alarm")}.`, whence, "Close one once its cause is mended, or accept the change as normal."];
+  }
   if (monitor_obstacle) {
     return ["Not watching yet.", `It answers, but would not notice a change. ${sentence(monitor_obstacle)}`];
   }
   if (!n_answered) return [`Ready to tell ${counted(classes.length, "class")} apart.`, "Send it images, and this page shows what changes."];
-  if (alarms.length) return [`${counted(n_answered, "image")} answered.`, `The last alarm was at ${moment(alarms[0].time)}. No new group is waiting.`];
+  if (n_alarms) return [`${counted(n_answered, "image")} answered.`, "No alarm is open, and no new group is waiting."];
   return [`${counted(n_answered, "image")} answered, and no alarm.`];
 }
 
@@ -40,65 +40,21 @@ function expertsNote({ experts, training }) {
 }
 
 function lead(overview, waiting) {
-  const { classes, traffic } = overview;
-  const recent = sum(traffic, "images");
+  const { classes, cameras } = overview;
+  const recent = sum(cameras, "recent");
   const facts = {
     classes: whole(classes.length),
     "images taught": whole(sum(classes, "learned")),
     "images answered": whole(overview.n_answered),
-    "unknown lately": recent ? percent(sum(traffic, "unknown") / recent) : "–",
+    "unknown lately": recent ? percent(sum(cameras, "unknown") / recent) : "–",
     alarms: overview.monitor_obstacle && !overview.n_alarms ? "–" : whole(overview.n_alarms),
   };
   return [
     heading("Overview", ...headline(overview, waiting)),
     classes.length > 0 && h("dl.facts", Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value)))),
     expertsNote(overview),
+    overview.troubles.map((words) => h("p.problem", sentence(words))),
   ];
-}
-
-function chart(bins, alarms, expected) {
-  const [first, end] = [bins[0].start, bins.at(-1).start + bins.at(-1).images];
-  const along = (position) => `${(100 * (position - first)) / (end - first)}%`;
-  const bars = bins.map((bin) => h("div.bin", {
-    "--from": along(bin.start), "--to": along(bin.start + bin.images), "--share": percent(bin.unknown / bin.images),
-    title: `${moment(bin.time)}: ${whole(bin.unknown)} of ${counted(bin.images, "image")} unknown`,
-  }));
-  const marks = alarms.filter(({ event }) => event.sample > first).map(({ event }) =>
-    h("div.mark", { "--from": along(Math.max(event.start, first)), "--to": along(event.sample), title: `Alarm at image ${whole(event.sample)}` }));
-  const summary = `${whole(sum(bins, "unknown"))} of the last ${counted(sum(bins, "images"), "image")} were unknown`;
-  return h("figure.traffic",
-    h("div.plot", { role: "img", "aria-label": summary, "--expected": percent(expected) },
-      h("span.top", "100%"), h("span.middle", "50%"), h("span.bottom", "0"), marks, bars),
-    h("div.ends", h("span", `image ${whole(first + 1)} · ${moment(bins[0].time)}`), h("span", `${whole(end)} · ${moment(bins.at(-1).time)}`)),
-    h("ul.legend", h("li.share", "share of unknowns"), h("li.usual", `${percent(expected)} is usual`), marks.length > 0 && h("li.span", "from a change to its alarm")),
-  );
-}
-
-function trafficSection(bins, alarms, expected) {
-  if (bins.length) return section("Recent traffic", null, chart(bins, alarms, expected));
-  const command = commands(curl("-F files=@photo.jpg ", "predict"));
-  return section("Recent traffic", "None yet. Each image sent to /predict is answered, and watched for change.", h("pre", command));
-}
-
-function alarmCard({ event, time, nearest_label, before, after }) {
-  const [title, beforeWords, afterWords] = CAUSES[event.causes[0]] ?? ["The traffic changed", "Before", "After"];
-  const side = (words, ids, isMapped) => ids.length > 0 && h("div", h("p.caption", words), strip(ids, isMapped));
-  return h("div.alarm",
-    h("h3", title, h("small", moment(time))),
-    h("p.soft", `It began near image ${whole(event.start + 1)}, and was noticed ${counted(event.sample - event.start, "image")} later.`,
-      nearest_label != null && [" Nearest class: ", named(nearest_label), "."]),
-    h("div.sides", side(beforeWords, before), side(afterWords, after, true)),
-  );
-}
-
-function alarmSection(alarms, obstacle) {
-  const earlier = alarms.slice(ALARMS_UNFOLDED);
-  const quiet = !alarms.length && !obstacle && "None. One is raised when the traffic stops being like the images that were taught.";
-  return section("Alarms", quiet,
-    obstacle && h("p.note", notWatching(obstacle)),
-    alarms.slice(0, ALARMS_UNFOLDED).map(alarmCard),
-    earlier.length > 0 && h("details", h("summary", counted(earlier.length, "earlier alarm")), earlier.map(alarmCard)),
-  );
 }
 
 function classTable(classes) {
@@ -120,15 +76,20 @@ export function overviewView() {
   const traffic = live("div", trafficSection);
   const alarms = live("div", alarmSection);
   const classes = live("div", classTable);
-  const rest = h("div", traffic, alarms, classes);
+  const cameras = cameraTable((name) => {
+    state.camera = name;
+    refresh();
+  });
+  const rest = h("div", cameras.element, traffic, alarms, classes);
   function update() {
     const { overview, inbox } = state;
     // Whoever began with no class goes on to teach the next ones here.
     if (!overview.classes.length) zone.hidden = false;
     rest.hidden = !overview.classes.length;
     top.show(overview, inbox?.groups.length);
-    traffic.show(overview.traffic, overview.alarms, overview.unknown_rate);
-    alarms.show(overview.alarms, overview.monitor_obstacle);
+    cameras.show(overview.cameras, state.camera);
+    traffic.show(overview.traffic, overview.bin_seconds, overview.alarms, overview.unknown_rate, state.camera);
+    alarms.show(overview.alarms, overview.monitor_obstacle, overview.read_only);
     classes.show(overview.classes);
   }
   zone.hidden = true;

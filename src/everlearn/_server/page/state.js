@@ -4,8 +4,8 @@ import { get } from "./api.js";
 
 const MILLISECONDS_BETWEEN_INBOXES = 10_000; // finding groups is work for the server
 
-/** `comingLabels` are those of the lessons that the overview does not show yet. */
-export const state = { overview: null, inbox: null, error: null, comingLabels: [] };
+/** `comingLabels` are those of the lessons that the overview does not show yet. `camera` is the one it shows, or null for all. */
+export const state = { overview: null, inbox: null, error: null, comingLabels: [], camera: null };
 export const updates = new EventTarget();
 
 let asked = 0;
@@ -28,7 +28,7 @@ export async function refresh({ inboxToo = false } = {}) {
     updates.dispatchEvent(new Event("update"));
   };
   try {
-    const overview = await get("overview");
+    const overview = await get(state.camera === null ? "overview" : `overview?camera=${encodeURIComponent(state.camera)}`);
     take({ overview, error: null, comingLabels: document.querySelector("dialog") ? state.comingLabels : [] });
     const of = `${overview.revision} ${overview.n_answered}`;
     const isDue = of !== inboxAsked.of && Date.now() - inboxAsked.at > MILLISECONDS_BETWEEN_INBOXES;
