@@ -2,8 +2,8 @@
 
 python -m benchmarks.cameras --data-dir DIR [SET ...]
 
-The streams are the default backbone's features. A camera never shows an image twice, nor one of
-the reference, but different cameras draw from the same held-out images.
+The streams are features, of the default backbone or of patches. A camera never shows an image
+twice, nor one of the reference, but different cameras draw from the same held-out images.
 """
 
 import argparse
@@ -20,11 +20,13 @@ from benchmarks.common import record
 from everlearn._research.bench.monitoring.recipe import ImageSet
 from everlearn._research.bench.monitoring.sets import FeatureSet
 
-SETS = {  # each with the radius of its blur
+SETS = {  # each with the radius of its blur, or None for false alarms alone
     "grocery": (ImageSet(data="grocery/dataset/train.txt", column=2), 2),
-    "office-caltech": (ImageSet(data="office-caltech", innermost=True), 2),
-    "neu": (ImageSet(data="neu"), 2),
-    "fashion-mnist": (ImageSet(data="fashion-mnist", most=3000), 1),
+    "office-caltech": (ImageSet(data="office-caltech", innermost=True), None),
+    "neu": (ImageSet(data="neu"), None),
+    "fashion-mnist": (ImageSet(data="fashion-mnist", most=3000), None),
+    "neu-patches": (ImageSet(data="neu", backbone="patches"), 3),
+    "fashion-mnist-patches": (ImageSet(data="fashion-mnist", most=3000, backbone="patches"), 0.5),
 }
 REFERENCE, BLURRED, LEAD, LONGEST, STREAMS = 1000, 250, 30, 100, 10
 
@@ -84,15 +86,13 @@ def false_alarms(trial: Trial, cameras: int, each: int, *, few_classes: bool) ->
     return np.array([counted, len(firsts)])
 
 
-def measure(name: str, data_dir: Path | None) -> None:
-    spec, radius = SETS[name]
-    source = FeatureSet(spec, data_dir)
+def under_blur(source: FeatureSet, radius: float) -> dict[str, float]:
     spoiled, sound = np.split(np.random.default_rng(0).permutation(len(source)), [BLURRED])
-    blurred, everything = source.damaged(spoiled, radius, None), np.arange(len(source))
+    blurred = source.damaged(spoiled, radius, None)
     trials = [Trial(source, sound, seed) for seed in range(STREAMS)]
     alone, among, named = np.array([delays(trial, blurred) for trial in trials]).T
     repeated, found = np.array([after_accepting(trial, blurred) for trial in trials]).T
-    figures = {
+    return {
         "streams": STREAMS,
         "median_delay_alone": np.median(alone),
         "median_delay_among_8": np.median(among),
@@ -101,6 +101,12 @@ def measure(name: str, data_dir: Path | None) -> None:
         "alarms_after_accepting": int(repeated.sum()),
         "found_on_another_camera": int(found.sum()),
     }
+
+
+def measure(name: str, data_dir: Path | None) -> None:
+    spec, radius = SETS[name]
+    source = FeatureSet(spec, data_dir)
+    figures, everything = under_blur(source, radius) if radius else {}, np.arange(len(source))
     for cameras, each, runs in ((8, 400, 3), (256, 50, 1)):
         for few in (False, True):
             trials = [Trial(source, everything, 100 + seed) for seed in range(runs)]

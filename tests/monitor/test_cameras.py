@@ -7,7 +7,9 @@ import pytest
 import everlearn
 from everlearn._monitor.cameras import MOST_CAMERAS, check_camera
 from everlearn._monitor.internals import cameras_of, renew, statuses_of
+from everlearn._report.monitor import monitor_chapter
 from tests.monitor.streams import HAZE, causes, clips, fitted, labelled, steady, with_new
+from tests.report.pages import body, text_of
 
 HAZY = steady(700, 2) + HAZE
 
@@ -204,3 +206,20 @@ def test_what_was_accepted_outlasts_a_lesson(erased, tmp_path):
     for stream in (HAZY[150:200], steady(150, 3), HAZY[200:300]):
         assert monitor.update(stream, "left") == []
     assert (statuses_of(monitor), monitor.changed_) == ({event.sample: "accepted"}, False)
+
+
+def test_a_camera_may_keep_to_classes_that_are_rare_in_the_reference():
+    rows = np.concatenate([steady(500, 1), steady(24, 2, [8, 9, 10])])
+    monitor = everlearn.Monitor("vectors").fit(np.random.default_rng(0).permutation(rows))
+    narrow = steady(150, 3, [8, 9, 10])
+    assert monitor.update(narrow, "narrow") == []
+    assert len(monitor.update(narrow)) == 1  # for the whole stream, that is a change
+
+
+def test_the_report_names_each_alarms_camera_time_and_status():
+    monitor, name = fitted(200), "<b>left</b>"
+    (event,) = monitor.update(*in_turns(**{name: HAZY[:30] + HAZE, "right": steady(30, 1)}), 1e9)
+    sentences = monitor_chapter("m", monitor.describe()).sentences
+    assert sentences[1] == f"A change still lasts on 1 of 2 cameras: {name}."
+    card = body(monitor_chapter("m", monitor.close(event).describe()), "Alarms")
+    assert f"Camera {name} · Closed as mended 2001-09-0" in text_of(card)

@@ -17,7 +17,7 @@ from everlearn._monitor.sequential import SequentialTest
 from everlearn._monitor.space import Points, Space
 from everlearn._monitor.spots import Spots
 
-_ROOMY = 16  # the first so many cameras; all the others together take about four times their memory
+_ROOMY = 16  # the first so many cameras have the large room
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class CameraWatch:
         """Start afresh. A named camera may see only some of what the reference holds."""
         self._shared, self._alarms, self.level = shared, None, 0.0
         if shared:
-            baseline = self._baseline()
-            known = shares_known and baseline.shares_known and self.name is None
-            test = SequentialTest(baseline, self._room.window, shares_known=known)
+            baseline, is_named = self._baseline(), self.name is not None
+            known = shares_known and baseline.shares_known and not is_named
+            test = SequentialTest(baseline, self._room.window, shares_known=known, is_part=is_named)
             self._alarms = Alarms(test, shared.false_alarm_every, shared.seed, self._room.second)
         else:
             self._settle()

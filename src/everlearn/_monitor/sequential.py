@@ -11,7 +11,7 @@ from everlearn._monitor.evidence import Evidence, Floats
 from everlearn._monitor.reference import CLIP, Arrival
 from everlearn._monitor.residuals import COMPANY, LOOK, Residuals
 from everlearn._monitor.space import Points, cosines
-from everlearn._monitor.thinning import Bursts, Clips
+from everlearn._monitor.thinning import Bursts, Clips, Narrowness
 
 # The stakes add up to more than 1. The bets are cautious, and a sum passes its threshold in a
 # leap, so at 1 false alarms came more rarely than asked, and true ones later.
@@ -30,14 +30,18 @@ class SequentialTest:
     Args:
         window: How many of the latest observations it holds.
         shares_known: Whether the cells are as frequent in the reference as in this stream.
+        is_part: Whether this stream is one camera's part of what the reference stands for.
     """
 
-    def __init__(self, baseline: Baseline, window: int, *, shares_known: bool) -> None:
+    def __init__(
+        self, baseline: Baseline, window: int, *, shares_known: bool, is_part: bool = False
+    ) -> None:
         reference = baseline.reference
         self.evidence = {name: Evidence(stakes) for name, stakes in _STAKES.items()}
         self.count = self._last_turn = 0
         self._clips = Clips(reference)
         self._bursts = Bursts()
+        self._narrowness = Narrowness() if is_part else None
         self._points = np.zeros((window, reference.points.shape[1]), np.int16)
         self._subjects = np.zeros((window, subjects.WIDTH), np.float32)
         self._positions = np.zeros(window, np.int64)
@@ -118,6 +122,8 @@ class SequentialTest:
         kinship = self.baseline.reference.kinship(arrival.subject, self._subjects)[slots[1:]]
         burst = self._bursts.add(kinship)
         weight, in_burst = 1 / (1 + 4 * burst), burst * np.clip(kinship / 2, 0, 1)
+        if self._narrowness:
+            in_burst = np.maximum(in_burst, self._narrowness.add(kinship))
         bets = self._residuals.add(arrival, slots, to_recent, in_burst, max(self._leeway, burst))
         self.evidence["company"].add(bets[:COMPANY] ** weight)
         self.evidence["look"].add(bets[COMPANY:] ** weight)
@@ -128,9 +134,16 @@ class SequentialTest:
         """Where the latest observations are kept, the latest first."""
         return np.arange(self.count - 1, max(self.count - self.window, 0) - 1, -1) % self.window
 
-    def _parts(self) -> dict[str, Clips | Bursts | shares.Shares | Evidence]:
+    def _parts(self) -> dict[str, Clips | Bursts | Narrowness | shares.Shares | Evidence]:
         sums = {f"{name}_evidence": evidence for name, evidence in self.evidence.items()}
-        return {"clips": self._clips, "bursts": self._bursts, "shares": self._shares, **sums}
+        habits = {"narrowness": self._narrowness} if self._narrowness else {}
+        return {
+            "clips": self._clips,
+            "bursts": self._bursts,
+            "shares": self._shares,
+            **sums,
+            **habits,
+        }
 
     def state(self) -> State:
         return {

@@ -13,6 +13,8 @@ _RUN_SPAN = 4
 # Levels of kinship between successive observations.
 _SHUFFLED, _BURSTY, _IN_A_RUN = 0.12, 0.32, (1, 1.5)
 _SMOOTH, _SMOOTHEST = 4, 16  # frames in step with time, beyond those that were not
+_BROAD, _NARROW = 0.1, 0.3  # levels of kinship between any two observations of a camera
+_OF_A_BURST = 0.7
 
 
 class Clips:
@@ -80,3 +82,27 @@ class Bursts:
 
     def restore(self, state: State) -> None:
         self._run, self._habit = state["run"], state["habit"]
+
+
+class Narrowness:
+    """Measures how far a camera keeps to a few of the reference's subjects.
+
+    A class that is rare in the reference and common on a camera has company there, as a burst has.
+    """
+
+    def __init__(self) -> None:
+        self._kinship, self._count = 0.0, 0
+
+    def add(self, kinship: NDArray[np.float32]) -> NDArray[np.float32]:
+        """As `Bursts.add`. How far each of the others counts as of one burst with it."""
+        if len(kinship):
+            self._count = min(self._count + 1, _HABIT_SPAN)
+            self._kinship += (float(kinship.mean()) - self._kinship) / (self._count + 1)
+        narrow = float(np.interp(self._kinship, [_BROAD, _NARROW], [0, _OF_A_BURST]))
+        return narrow * np.clip(kinship - 1, 0, 1)
+
+    def state(self) -> State:
+        return {"kinship": self._kinship, "count": self._count}
+
+    def restore(self, state: State) -> None:
+        self._kinship, self._count = state["kinship"], state["count"]
