@@ -48,10 +48,13 @@ def test_new_classes_are_a_change_however_few_their_images(old, new):
 
 
 @pytest.mark.parametrize("classes", [2, 10, 100])
-def test_shuffled_classes_seldom_pass_for_late_ones(classes):
-    streams = np.random.default_rng(0).integers(classes, size=(300, 20 * classes))
-    late = [wave_starts(np.unique(labels, return_index=True)[1]).any() for labels in streams]
-    assert np.mean(late) < 0.05
+@pytest.mark.parametrize("rarity", [1, 30])
+def test_shuffled_classes_seldom_pass_for_late_ones(classes, rarity):
+    shares = np.where(np.arange(classes) % 5 == 1, 1, rarity)
+    streams = np.random.default_rng(0).choice(classes, (300, 20 * classes), p=shares / shares.sum())
+    seen = (np.unique(labels, return_index=True, return_counts=True) for labels in streams)
+    late = [wave_starts(firsts, counts, 20 * classes).any() for _, firsts, counts in seen]
+    assert np.mean(late) < 0.02
 
 
 def test_a_context_shows_stored_images_of_its_own_classes():

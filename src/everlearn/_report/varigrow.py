@@ -67,7 +67,8 @@ def _changes(facts: State, members: NDArray[np.bool_]) -> list[Change]:
     strayed = ~members[contexts[phases], np.arange(len(phases))] & members.any(0)
     phases = np.minimum(phases + strayed, len(events))
     brought: dict[tuple[int, int | None], list[Label]] = defaultdict(list)
-    for label, phase, start in zip(facts["classes"], phases, wave_starts(first_seen), strict=True):
+    starts = wave_starts(first_seen, np.array(facts["class_counts"]), facts["n_seen"])
+    for label, phase, start in zip(facts["classes"], phases, starts, strict=True):
         brought[phase, int(start) if start > decided[phase] else None].append(label)
 
     def remark(new: list[Label]) -> str:
