@@ -45,13 +45,14 @@ def test_defects_raise_one_alarm_and_are_grouped_by_kind(monitor):
     assert "image/jpeg" in monitor_chapter("m", resumed.describe()).sections[1].body
 
 
-def test_spots_alone_raise_the_alarm_until_they_are_accepted(monitor, monkeypatch):
+@pytest.mark.parametrize("by_alarm", [False, True])
+def test_spots_alone_raise_the_alarm_until_they_are_accepted(monitor, monkeypatch, by_alarm):
     monkeypatch.setattr(Alarms, "_find", lambda *_: None)  # which is the rows' test
     (event,) = monitor.update(STREAM)
     (alarm,) = monitor.describe()["alarms"]
     assert (event.sample < 150, SPOTS in alarm["summary"]) == (True, True)
     assert "good" not in KINDS[alarm["positions"][:4]]
-    monitor.accept().update(good(400, seed=3)[0])
+    monitor.accept(event if by_alarm else None).update(good(400, seed=3)[0])
     more = np.concatenate([parts(20, "rust", seed=4)[0], good(180, seed=4)[0]])[ORDER]
     assert monitor.update(more) == []
 

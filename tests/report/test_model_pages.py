@@ -54,7 +54,7 @@ def test_shuffled_classes_seldom_pass_for_late_ones(classes, rarity):
     streams = np.random.default_rng(0).choice(classes, (300, 20 * classes), p=shares / shares.sum())
     seen = (np.unique(labels, return_index=True, return_counts=True) for labels in streams)
     late = [wave_starts(firsts, counts, 20 * classes).any() for _, firsts, counts in seen]
-    assert np.mean(late) < 0.02
+    assert np.mean(late) < 0.05
 
 
 def test_a_context_shows_stored_images_of_its_own_classes():

@@ -1,5 +1,8 @@
 """Which classes came together, judged from where in the stream each was first seen."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 
 from everlearn._core.block import Indices
@@ -20,9 +23,11 @@ def wave_starts(first_seen: Indices, counts: Indices, n_seen: int) -> Indices:
     pauses = np.maximum(np.diff(places, prepend=places[:1]) - 1, 0)
     soon = places.searchsorted(places + pauses, "right") - known
     begins = (known / (known + soon)) ** pauses < _BY_CHANCE
-    waves = begins.cumsum()
-    images = np.bincount(waves, counts[order])[waves]
-    begins &= (1 - places / max(n_seen, 1)) ** images * len(order) < _BY_CHANCE
+    for first, end in pairwise([*np.flatnonzero(begins).tolist(), len(order)]):
+        late = counts[order[first:end]].sum() * math.log(max(1 - places[first] / n_seen, 1e-9))
+        # Any so many classes might have been the late ones. The pause has spoken for these.
+        choices = max(math.comb(len(order), end - first) // 10, len(order))
+        begins[first] = late + math.log(choices) < math.log(_BY_CHANCE)
     starts = np.empty_like(first_seen)
     starts[order] = np.maximum.accumulate(np.where(begins, places, 0))
     return starts

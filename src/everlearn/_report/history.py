@@ -100,7 +100,10 @@ class History:
         ]
 
     def timeline(self) -> Section:
-        ends, means, peaks = (self.facts["timeline"][key] for key in ("ends", "means", "peaks"))
+        trace = self.facts["timeline"]
+        # The first blocks are too few to test, and the rise from their 0 would look like a change.
+        first = next((k for k, peak in enumerate(trace["peaks"]) if peak), 0)
+        ends, means, peaks = (trace[key][first:] for key in ("ends", "means", "peaks"))
         lines = [Line("novelty", "ink", ends, peaks)]
         if not np.allclose(means, peaks):
             lines = [
