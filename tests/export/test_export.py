@@ -1,16 +1,20 @@
 """The exporter takes seconds for each graph, so each test asks a lot of one."""
 
+import io
 import json
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import everlearn
 from everlearn._data.images import to_working_size
 from everlearn._export.export import export
-from everlearn._learner.internals import front_end_of
+from everlearn._export.weights import _narrowed
+from everlearn._learner.graph import unknown_threshold
+from everlearn._learner.internals import front_end_of, graph_of
 from everlearn._stats import tempering
 from everlearn._storage.stored import learner_of
 from tests.backbones import on_backbone, save_backbone
@@ -101,6 +105,94 @@ def test_a_model_with_lessons_agrees_with_its_graph_after_corrections(tmp_path, 
     assert json.loads(metadata["labels"]) == ["=1+1", "bee", "zebra", "é\n"]
 
 
+@pytest.mark.slow
+def test_long_grey_images_in_tiles_get_their_answers_in_any_batch(tmp_path):
+    scaling = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+    folder = save_backbone("dinov2", tmp_path / "dinov2", processor={"size": 32, **scaling})
+    plates = np.random.default_rng(0).integers(80, 100, (16, 32, 128, 1), np.uint8)
+    model = everlearn.VariGrow(backbone=folder, speed="best", channels=1)
+    model.partial_fit([Image.fromarray(plate[..., 0]) for plate in plates[:12]], [0, 1] * 6)
+    assert (model.image_shape_, front_end_of(model)._tiles) == ((32, 128, 1), 2)
+    export(model, path := tmp_path / "model.onnx", unknown_rate=0.2)
+    onnx.checker.check_model(path)
+    largest = max(onnx.load(path).graph.initializer, key=lambda each: np.prod(each.dims))
+    assert (largest.dims, largest.data_type) == ([2048, 64], onnx.TensorProto.INT8)  # known patches
+
+    plates[-1, 8:16, 100:108] = 255
+    session, own = onnxruntime.InferenceSession(path), model.predictor().answer(plates[9:])
+    *scores, unknown = together = session.run(None, {"images": plates[9:]})
+    for given, wanted in zip(scores, (own.probabilities, own.novelty, own.maps), strict=True):
+        np.testing.assert_allclose(given, wanted, atol=0.01, rtol=0.01)
+    assert unknown.tolist() == own.is_unknown(0.2).tolist()
+    assert (unknown[0], unknown[-1]) == (False, True)
+    for alone, given in zip(session.run(None, {"images": plates[-1:]}), together, strict=True):
+        np.testing.assert_allclose(alone[0], given[-1], atol=1e-4, rtol=1e-4)
+
+
+def clouds(count, seed=0):
+    """Two classes of vectors that overlap."""
+    labels = np.arange(count) % 2
+    rows = np.random.default_rng(seed).normal(0, 1, (count, 6)) + labels[:, None]
+    return rows.astype(np.float32), labels
+
+
+@pytest.fixture(scope="module")
+def on_vectors(tmp_path_factory):
+    model = everlearn.VariGrow(backbone="vectors").partial_fit(*clouds(400)).flush()
+    export(model, path := tmp_path_factory.mktemp("vectors") / "model.onnx", 0.1, 0.95)
+    return model, path
+
+
+def test_the_flags_and_their_thresholds_are_the_librarys(on_vectors):
+    (model, path), rows = on_vectors, clouds(300, seed=1)[0]
+    session, own = onnxruntime.InferenceSession(path), model.predictor().answer(rows)
+    _, _, unknown, review = session.run(None, {"images": rows})
+    assert unknown.tolist() == own.is_unknown(0.1).tolist()
+    assert review.tolist() == own.needs_review(0.95, 0.1).tolist()
+    assert 0 < unknown.sum() < review.sum() < len(rows)
+    stated = json.loads(
+        "[{unknown_rate}, {precision}, {unknown_threshold}, {review_threshold}]".format_map(
+            session.get_modelmeta().custom_metadata_map
+        )
+    )
+    assert stated[:2] == [0.1, 0.95]
+    assert ((own.novelty > stated[2]) | (own.confidence < stated[3])).tolist() == review.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*different images")
+@pytest.mark.parametrize("count", [2, 10])
+@pytest.mark.parametrize("rate", [0.001, 0.3, 0.999])
+def test_the_threshold_is_the_librarys_with_few_lessons_and_at_any_rate(count, rate):
+    predictor = everlearn.VariGrow(backbone="vectors").partial_fit(*clouds(count)).predictor()
+    own = predictor.answer(clouds(200, seed=1)[0])
+    np.testing.assert_array_equal(
+        own.novelty > unknown_threshold(predictor, rate), own.is_unknown(rate)
+    )
+
+
+def test_a_flag_that_disagrees_stops_the_export(on_vectors, tmp_path, monkeypatch):
+    model, earlier = on_vectors
+    monkeypatch.setattr("everlearn._export.convert.to_onnx", lambda *_: earlier.read_bytes())
+    with pytest.raises(everlearn.InputError, match="unknown differs from the library's"):
+        export(model, tmp_path / "model.onnx", 0.9, 0.95)
+
+
+@pytest.mark.parametrize(
+    ("side", "scale", "stored_as"),
+    [(64, 1, "float32"), (600, 1, "float16"), (600, 1e6, "float32"), (600, 1e-7, "float32")],
+)
+def test_only_large_weights_within_its_range_are_rounded_to_float16(side, scale, stored_as):
+    weights = np.random.default_rng(0).normal(0, scale, (side, side)).astype(np.float32)
+    assert _narrowed(weights).dtype == stored_as
+
+
+def test_the_check_asks_about_the_stored_pictures():
+    images, labels = bars(8, side=48)
+    model = small("varigrow", backbone="patches", image_size=16).partial_fit(images, labels)
+    pictures = [Image.open(io.BytesIO(each)).convert("L") for each in graph_of(model).typical]
+    assert {picture.tobytes() for picture in pictures} == {image.tobytes() for image in images}
+
+
 @pytest.fixture(scope="module")
 def cudos():
     """With a dimension that is inactive, however the training went."""
@@ -141,9 +233,14 @@ def test_a_graph_that_disagrees_replaces_nothing(cudos, cudos_file, tmp_path, mo
     code = cudos._code
     monkeypatch.setattr(cudos, "_code", lambda pixels: code(pixels) + 0.01)
     path.write_text("the last export")
-    with pytest.raises(everlearn.InputError, match="differ from the library's by"):
+    with pytest.raises(everlearn.InputError, match="codes differs from the library's by"):
         export(cudos, path)
     assert path.read_text() == "the last export"
+
+
+def test_cudos_has_no_answers_to_flag(cudos, tmp_path):
+    with pytest.raises(everlearn.InputError, match="need a varigrow model"):
+        export(cudos, tmp_path / "model.onnx", precision=0.9)
 
 
 def test_a_missing_extra_is_named(cudos, tmp_path, monkeypatch):

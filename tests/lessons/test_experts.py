@@ -204,5 +204,4 @@ def test_the_report_and_the_export_have_the_experts(model):
     assert all(words in section.body for words in ("Expert 1", "unseen lessons", "data:image"))
     export(model, "m.onnx")
     given = onnxruntime.InferenceSession("m.onnx").run(None, {"images": PROBE})[0]
-    # The export does not round tokens to bytes, which tells in so narrow a backbone.
-    assert np.abs(given - model.predict_proba(PROBE)).mean() < 0.01
+    np.testing.assert_allclose(given, model.predict_proba(PROBE), atol=2e-3)

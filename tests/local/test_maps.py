@@ -100,12 +100,12 @@ def test_the_export_gives_the_map(new):
     from everlearn._export.export import export
 
     model = new().partial_fit(*good(30)).partial_fit(parts(4, "mould")[0], ["mould"] * 4).flush()
-    export(model, "m.onnx")
+    export(model, "m.onnx", unknown_rate=0.1)
     session, answers = onnxruntime.InferenceSession("m.onnx"), model.predictor().answer(RUST)
     probabilities, maps = session.run(["probabilities", "map"], {"images": RUST})
     np.testing.assert_array_equal(peaks(maps), PLACES)
-    assert np.abs(maps - answers.maps).mean() < 0.05
-    assert np.abs(probabilities - answers.probabilities).mean() < 0.03
+    np.testing.assert_allclose(maps, answers.maps, atol=0.01, rtol=0.01)
+    np.testing.assert_allclose(probabilities, answers.probabilities, atol=2e-3)
 
 
 def test_small_images_of_mostly_one_class_have_maps_with_no_download(tmp_path):

@@ -234,7 +234,9 @@ class LessonClassifier(Correctable):
         return self._record.stream.energies(block, self._record.by_context)
 
     def _graph(self) -> Graph:
-        return answering_graph(self.predictor(), self._sample(TYPICAL_PICTURES).images)
+        some = self._sample(TYPICAL_PICTURES)
+        pictures = [*self.pictures(some.ids.tolist()).values()]
+        return answering_graph(self.predictor(), pictures if self._front_end.spec else some.inputs)
 
     def _reference(self) -> Block:
         return self._sample(_MOST_IN_REFERENCE)

@@ -487,11 +487,23 @@ def export(
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder for the taught pictures.")
     ] = None,
+    unknown_rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="R", help="The share of known images to call unknown.", show_default="0.05"
+        ),
+    ] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(
+            metavar="P", help="Add the output review; about P of the other answers are right."
+        ),
+    ] = None,
 ) -> None:
     """Write a model as an ONNX graph that runs without Everlearn, or its taught pictures."""
     from everlearn._cli.export import run_export
 
-    run_export(model, out, images)
+    run_export(model, out, images, unknown_rate, precision)
 
 
 def _list_recipes(asked: bool) -> None:

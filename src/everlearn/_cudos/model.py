@@ -119,9 +119,9 @@ class CUDOS(SpikeSlabLearner):
             inputs = front_end.trace(batch).inputs if front_end.width else batch
             return (self._code(networks.read(inputs)),)
 
-        modules = [self._model, self._turning, *front_end.modules()]
-        metadata = {"active_dims": self.active_dims_}
-        return Graph(codes, modules, ("codes",), metadata, self.sample(_TYPICAL_PICTURES))
+        modules, metadata = [self._model, self._turning], {"active_dims": self.active_dims_}
+        typical = self.sample(_TYPICAL_PICTURES)
+        return Graph(codes, modules, ("codes",), metadata, typical, lambda x: (self.transform(x),))
 
     # Describing
 

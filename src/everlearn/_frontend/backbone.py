@@ -12,12 +12,13 @@ from cachetools import LRUCache
 
 from everlearn._core.block import Features, Images
 from everlearn._core.devices import chosen_device
+from everlearn._core.errors import InputError
 from everlearn._core.extras import import_onnxruntime, require
 from everlearn._core.threads import after_fork
 from everlearn._data.decode import ImageSpec
 from everlearn._frontend.feature_store import FeatureStore
 from everlearn._frontend.graph.cache import cached_graph
-from everlearn._frontend.graph.runner import GraphRunner, Precision
+from everlearn._frontend.graph.runner import LARGEST_GRAPH, GraphRunner, Precision
 from everlearn._frontend.hub import ModelFiles
 from everlearn._frontend.readout import Encoded, Readout, check_finite
 from everlearn._frontend.speeds import DINOV2, is_accelerator
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 _REMEMBERED_BYTES = 128 * 2**20
 _LEAST_CONVERTED_BYTES = 2 * 2**20  # a smaller model would never make up for conversion or int8
-_LARGEST_GRAPH = 2**31  # Protocol Buffers' limit
 _GRAPH_VERSION = 3  # raise it when a kept graph would differ from a new one
 
 
@@ -56,13 +56,13 @@ class Backbone:
         would take that for a change in the images: int8 runs on the CPU, wherever the model is.
         """
         self.files, self.readout, self._spec = files, readout, spec
-        if readout == "last" or not _LEAST_CONVERTED_BYTES <= files.weight_bytes < _LARGEST_GRAPH:
+        if readout == "last" or not _LEAST_CONVERTED_BYTES <= files.weight_bytes < LARGEST_GRAPH:
             precision = "float32"
         self._device = _usable(str(device)) if precision == "float32" else "cpu"
         size = "x".join(str(each) for each in (spec.side, spec.width, spec.channels) if each)
         label = f"{files.fingerprint:.16}-{size}-{readout}{_GRAPH_VERSION}"
         graph = b""
-        if self._device == "cpu" and files.weight_bytes < _LARGEST_GRAPH:
+        if self._device == "cpu" and files.weight_bytes < LARGEST_GRAPH:
             graph = cached_graph(f"{label}-{precision}", lambda: self._make_graph(precision))
         self._run = GraphRunner(graph) if graph else self._torch_runner()
         if graph:
@@ -86,6 +86,17 @@ class Backbone:
         from everlearn._frontend.encoder import open_encoder
 
         return open_encoder(self.files, self.readout).to(self._device)
+
+    @cached_property
+    def as_graph(self) -> GraphRunner:
+        """The one that it runs. A model that runs in torch is converted now, in float32."""
+        if isinstance(self._run, GraphRunner):
+            return self._run
+        if self.files.weight_bytes >= LARGEST_GRAPH:
+            raise InputError("its backbone is past the 2 GiB that one ONNX file can hold")
+        if not (graph := self._converted("float32")):
+            raise InputError(f"torch cannot convert the backbone {self.files.name} to ONNX")
+        return GraphRunner(graph)
 
     def features(self, images: Images) -> Features:
         return self.encode(images, with_tokens=False).features
@@ -135,6 +146,9 @@ class Backbone:
         if self.files.weight_bytes < _LEAST_CONVERTED_BYTES:
             return b""
         self._torch_runner()  # refuses a model that cannot serve
+        return self._converted(precision)
+
+    def _converted(self, precision: Precision) -> bytes:
         import_onnxruntime()  # before the exporter
         require("onnxscript", "pretrained", f"the backbone {self.files.name}")
         from everlearn._frontend.graph.convert import convert

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from everlearn._data.images import ImagesLike, Pictures, as_pictures, sources_of
 from everlearn._data.limits import check_unpacked_size
 from everlearn._data.originals import with_originals, with_steady_ids
 from everlearn._frontend.tokens import grid_of
-
-if TYPE_CHECKING:
-    from torch import nn
 
 _BYTES_AT_ONCE = 32 * 2**20
 _MOST_TOKENS_IN_MEMORY = 2048  # images; a longer call's wait in a scratch file
@@ -124,9 +121,9 @@ class FrontEnd(ABC):
     def trace(self, batch: Array) -> Views:
         """`encode` in tensor operations alone, from a batch at the working size."""
 
-    def modules(self) -> "list[nn.Module]":
-        """Those that `trace` runs."""
-        return []
+    def backbone_graph(self) -> bytes:
+        """The ONNX graph for which `trace` leaves a stand-in, if any. Ask before tracing."""
+        return b""
 
 
 class PixelFrontEnd(FrontEnd):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, get_args
+from typing import Self, get_args
 
 from everlearn._core.arrays import Array
 from everlearn._core.block import Block, Images, State
@@ -25,9 +25,6 @@ from everlearn._frontend.readout import Encoded, Readout
 from everlearn._frontend.speeds import is_accelerator
 from everlearn._frontend.thumbnails import shrunk, thumbnails
 from everlearn._frontend.tokens import pooled
-
-if TYPE_CHECKING:
-    from torch import nn
 
 _ELSEWHERE = "EVERLEARN_BACKBONE"
 _IMAGES_AT_ONCE = 128
@@ -54,20 +51,28 @@ class PretrainedFrontEnd(PixelFrontEnd):
         return {"backbone": {**self._record}}
 
     def trace(self, batch: Array) -> Views:
-        encoder, tiles = self._backbone.encoder, self._tiles
-        features, *tokens = encoder(batch if tiles == 1 else shrunk(batch, tiles))
+        import torch
+
+        from everlearn._nn.onnx_export import stand_in
+
+        tiles, count = self._tiles, batch.shape[0]
+        parts = [batch if tiles == 1 else shrunk(batch, tiles)]
+        if has_tiles := tiles > 1 and self.token_shape:
+            parts.append(cut(batch, tiles))  # in the same pass, so that the file has one backbone
+        features, *tokens = stand_in(torch.cat(parts), self._backbone.as_graph.shapes)
+        rows = features[:count] if has_tiles else features
         if not self.token_shape:
-            return Views(thumbnails(batch), features, features)
-        cells = pooled(tokens[0] if tiles == 1 else encoder(cut(batch, tiles))[1], self.spec.shape)
-        return Views(thumbnails(batch), features, features, stitched(cells, tiles, self.spec))
+            return Views(thumbnails(batch), rows, rows)
+        cells = pooled(tokens[0][count:] if has_tiles else tokens[0], self.spec.shape).round()
+        return Views(thumbnails(batch), rows, rows, stitched(cells, tiles, self.spec))
 
     def giving_tokens(self, wanted: bool = True) -> Self:
         twin, shape = copy.copy(self), self._backbone.token_shape
         twin.token_shape = (self._tiles**2 * shape[0], shape[1]) if shape and wanted else None
         return twin
 
-    def modules(self) -> "list[nn.Module]":
-        return [self._backbone.encoder]
+    def backbone_graph(self) -> bytes:
+        return self._backbone.as_graph.graph
 
     def _in_parts(self, pictures: ImagesLike) -> Iterator[Block]:
         """Each part is decoded while the one before it is encoded."""

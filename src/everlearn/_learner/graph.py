@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from everlearn._core.block import Images
+import numpy as np
+from numpy.typing import NDArray
+
+from everlearn._data.images import ImagesLike
 from everlearn._learner.predictor import Predictor, Scores
 
 if TYPE_CHECKING:
@@ -12,23 +15,48 @@ if TYPE_CHECKING:
 
 class Graph(NamedTuple):
     function: "Callable[[Tensor], tuple[Tensor, ...]]"
-    """Of one batch at the working size."""
+    """Of one batch at the working size. It can be traced, but a backbone in it does not run."""
     networks: "Sequence[nn.Module]"
     """Those that it runs."""
     outputs: tuple[str, ...]
     metadata: dict[str, Any]
-    typical: Images
-    """A few pictures like those that the model knows, of any size, to check an export on."""
+    typical: ImagesLike
+    """A few images like those that the model knows, of any size, to check an export on."""
+    answer: Callable[[NDArray[Any]], tuple[NDArray[Any], ...]]
+    """The outputs for a batch, as a user of the library gets them."""
 
 
-def answering_graph(predictor: Predictor, typical: Images, networks: Iterable[Any] = ()) -> Graph:
+def answering_graph(
+    predictor: Predictor, typical: ImagesLike, networks: Iterable[Any] = ()
+) -> Graph:
     """To probabilities, novelty and any map, by the very code that answers in the library."""
     front_end, scores = predictor._front_end, predictor._scores  # noqa: SLF001
     outputs = Scores._fields[: 3 if predictor._grid else 2]  # noqa: SLF001
+
+    def answer(batch: NDArray[Any]) -> tuple[Any, ...]:
+        answers = predictor.answer(batch)
+        return (answers.probabilities, answers.novelty, answers.maps)[: len(outputs)]
+
     return Graph(
         lambda batch: scores(front_end.trace(batch))[: len(outputs)],
-        [*front_end.modules(), *networks],
+        [*networks],
         outputs,
         {"labels": predictor.classes_.tolist()},
         typical,
+        answer,
     )
+
+
+def unknown_threshold(predictor: Predictor, rate: float) -> float:
+    """Above this novelty an image `is_unknown`, with the same errors and warnings."""
+    predictor.answer([]).is_unknown(rate)
+    gauge, detector = predictor._gauge, predictor._detector  # noqa: SLF001
+    assert gauge
+    gauge = gauge._replace(familiar=detector.familiar) if detector else gauge
+    # Rarity falls in steps: just past each familiar novelty or, if there is none, at 1.
+    steps = gauge.familiar if len(gauge.familiar) else np.nextafter(np.ones(1, np.float32), 0)
+    return float(steps[gauge.rarity(steps) > rate].max(initial=np.finfo(np.float32).min))
+
+
+def can_flag(predictor: Predictor) -> bool:
+    return predictor._gauge is not None  # noqa: SLF001

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from everlearn._core.arrays import Array, Floats, largest, namespace
+from everlearn._core.arrays import Array, largest, namespace
 from everlearn._core.block import Indices, Tokens, ranks
 
 MOST_CELLS = 2048
@@ -55,13 +55,19 @@ class Bank:
         return Findings(*map(np.concatenate, zip(*found, strict=True)))
 
     @cached_property
-    def _units(self) -> Floats:
+    def _units(self) -> Array:
+        return self._units_in(np)
+
+    def _units_in(self, xp: Any) -> Array:
         """After them come blanks, so that there are always neighbours enough."""
-        return np.pad(unit(self.cells.astype(np.float32)), ((0, _NEIGHBOURS + 1), (0, 0)))
+        blanks = xp.zeros((_NEIGHBOURS + 1, self.cells.shape[1]), dtype=xp.float32)
+        return xp.concatenate([unit(xp.asarray(self.cells.astype(np.float32))), blanks])
 
     def _examine(self, tokens: Array, barred: NDArray[np.bool_] | None) -> Findings:
         xp, (count, width) = namespace(tokens), tokens.shape[1:]
-        known, cells = xp.asarray(self._units), unit(xp.asarray(tokens, dtype=xp.float32))
+        # An export scales them itself, so that its file can hold them as bytes.
+        known = self._units if xp is np else self._units_in(xp)
+        cells = unit(xp.asarray(tokens, dtype=xp.float32))
         similarities = cells.reshape(-1, width) @ known.T
         if barred is not None:
             images, patches = np.nonzero(barred)

@@ -2,10 +2,13 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+STAND_IN_DOMAIN = "everlearn"
 
 
 def export_quietly(module: nn.Module, example: Tensor, **options: Any) -> Any:
@@ -24,3 +27,15 @@ def export_quietly(module: nn.Module, example: Tensor, **options: Any) -> Any:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()
     return program.model
+
+
+def stand_in(batch: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    """One node in the place of a graph that takes a batch of one, and gives floats of `shapes`."""
+    outputs = torch.onnx.ops.symbolic_multi_out(
+        f"{STAND_IN_DOMAIN}::StandIn",
+        [batch[:, None]],
+        dtypes=[torch.float32] * len(shapes),
+        shapes=[(batch.shape[0], *shape) for shape in shapes],
+        version=1,
+    )
+    return [output[:, 0] for output in outputs]

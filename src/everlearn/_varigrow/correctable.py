@@ -55,8 +55,9 @@ class ExpertClassifier(GrowingClassifier):
     def _graph(self) -> Graph:
         groups = np.argwhere(self._tracker.census.counts)[:TYPICAL_PICTURES].tolist()
         each = TYPICAL_PICTURES // max(len(groups), 1)
-        pictures = [self._memory.pictures(k, target, each).images for k, target in groups]
-        typical = np.concatenate([*pictures, self._batcher.waiting.images[:1]])
+        blocks = [self._memory.pictures(k, target, each) for k, target in groups]
+        some = join([self._batcher.waiting[:1], *blocks])
+        typical = some.images if self._front_end.spec else some.inputs
         return answering_graph(self.predictor(), typical, [self._committee])
 
     # Teaching

@@ -16,6 +16,7 @@ Precision = Literal["int8", "float32"]
 INPUT, FEATURES, TOKENS = "image", "features", "tokens"
 """Bytes (1, H, W, C); the row (1, width); and, of most models, (1, patches, layers, channels)."""
 OPSET = 23  # the first with attention as one operation
+LARGEST_GRAPH = 2**31  # Protocol Buffers' limit
 _MOST_THREADS_AN_IMAGE = 4  # its matrices are too small for more
 
 
@@ -26,9 +27,10 @@ class GraphRunner:
     """
 
     def __init__(self, graph: bytes, threads: int | None = None) -> None:
-        self._graph, self._threads = graph, threads
+        self.graph, self._threads = graph, threads
         self._session = self._open()
         shapes = {output.name: output.shape for output in self._session.get_outputs()}
+        self.shapes = [*shapes.values()]
         self.width: int = shapes[FEATURES][1]
         size = self._session.get_inputs()[0].shape[1:]
         self.token_shape = pooled_shape(size, *shapes[TOKENS][1:]) if TOKENS in shapes else None
@@ -49,7 +51,7 @@ class GraphRunner:
 
     def _open(self) -> Any:
         threads = self._threads or min(compute_threads(), _MOST_THREADS_AN_IMAGE)
-        return open_session(self._graph, threads)
+        return open_session(self.graph, threads)
 
     def _abandon_session(self) -> None:
         """It is never freed, since that would wait for threads that only the parent has."""
