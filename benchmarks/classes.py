@@ -5,12 +5,15 @@ import copy
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from common import accuracy, record
 
 import everlearn
+from everlearn._stats.lda import Lda
 from everlearn.datasets import Dataset
 
 INTERLEAVED = 256
@@ -42,20 +45,27 @@ def halved(data: Dataset) -> Dataset:
     return Dataset(images=images.round().astype(np.uint8), labels=data.labels)
 
 
+def each_rare(name: str, each: int) -> dict[str, Any]:
+    """Each class in turn has ten images of 14 pixels, beside so many of `each` other."""
+    train, test = (halved(everlearn.datasets.load(name, part)) for part in ("train", "test"))
+    test, scores = first_of(test, [300] * 10), []
+    for label in range(10):
+        model = taught(first_of(train, np.where(np.arange(10) == label, 10, each).tolist()))
+        is_right, is_rare = model.predict(test.images) == test.labels, test.labels == label
+        scores.append([is_right[is_rare].mean(), is_right[~is_rare].mean()])
+    own, others = np.transpose(scores)
+    return {"rare": own.mean(), "common": others.mean(), "by rare class": own.tolist()}
+
+
 def one_rare() -> None:
-    """Each class in turn has ten images of 14 pixels, beside 700 of all others or of each."""
-    for name in ("mnist", "fashion-mnist"):
-        train, test = (halved(everlearn.datasets.load(name, part)) for part in ("train", "test"))
-        test = first_of(test, [300] * 10)
-        for each in (78, 700):
-            scores = []
-            for label in range(10):
-                model = taught(first_of(train, np.where(np.arange(10) == label, 10, each).tolist()))
-                is_right, is_rare = model.predict(test.images) == test.labels, test.labels == label
-                scores.append([is_right[is_rare].mean(), is_right[~is_rare].mean()])
-            own, others = np.transpose(scores)
-            figures = {"rare": own.mean(), "common": others.mean(), "by rare class": own.tolist()}
-            record("classes", f"{name}, 10 beside {each} of each", figures)
+    for name, each in product(("mnist", "fashion-mnist"), (78, 700)):
+        record("classes", f"{name}, 10 beside {each} of each", each_rare(name, each))
+
+
+def uneven() -> None:
+    """`one_rare` on MNIST with no evening, which shows what that costs the common classes."""
+    with mock.patch.object(Lda, "_true", lambda _, lengths, columns: lengths):
+        record("classes", "mnist, 10 beside 700 of each, not evened", each_rare("mnist", 700))
 
 
 def rare() -> None:
@@ -122,6 +132,7 @@ def milliseconds(model: everlearn.VariGrow, stream: Dataset, learns: bool, asks:
 
 PARTS: dict[str, Callable[[], None]] = {
     "one-rare": one_rare,
+    "uneven": uneven,
     "rare": rare,
     "many": many,
     "interleaved": interleaved,

@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from common import record
 from PIL import Image
-from serving import Client, File, server
+from serving import CAMERAS, Client, File, server
 
 import everlearn
 from everlearn._server.folder import state_folder
@@ -114,7 +114,7 @@ def memory(count: int = 100_000) -> None:
             elif number % 1000 == 500:
                 client.get("/inbox" if number % 5000 == 500 else "/overview")
             else:
-                client.post("/predict", [drawn(kind)])
+                client.post(f"/predict?camera={number % CAMERAS}", [drawn(kind)])
 
     resident, disk, step = [], [], count // 20
     with (

@@ -2,8 +2,8 @@
 
     EVERLEARN_DATA=... python benchmarks/serve_speed.py [balanced|fast] [SECONDS]
 
-Clients send one Office-Caltech photograph a request, and run on the server's machine. No image
-is sent twice, since the backbone remembers recent ones.
+Clients send one Office-Caltech photograph a request, as 8 cameras, and run on the server's machine.
+No image is sent twice, since the backbone remembers recent ones.
 """
 
 import io
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from common import record
 from PIL import Image
-from serving import Client, File, server
+from serving import CAMERAS, Client, File, server
 
 import everlearn
 
@@ -42,10 +42,10 @@ def load(port: int, files: deque[File], clients: int, seconds: float) -> tuple[f
     """Images a second, with the monitor's work on them done, and the time of each request."""
     started = time.perf_counter()
 
-    def ask(_: int) -> list[float]:
+    def ask(number: int) -> list[float]:
         client, waits = Client(port), []
         while (sent := time.perf_counter()) < started + seconds:
-            client.post("/predict", [files.popleft()])
+            client.post(f"/predict?camera={number % CAMERAS}", [files.popleft()])
             waits.append(time.perf_counter() - sent)
         return waits
 

@@ -16,6 +16,7 @@ from typing import Any
 
 File = tuple[str, bytes]
 
+CAMERAS = 8
 _BOUNDARY = "everlearn-benchmark-boundary"
 _TOKEN = secrets.token_hex()
 _BEARER = {"Authorization": f"Bearer {_TOKEN}"}
