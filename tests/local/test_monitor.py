@@ -1,6 +1,8 @@
 """The monitor's test of local change, and its groups by spots."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +57,15 @@ def test_spots_alone_raise_the_alarm_until_they_are_accepted(monitor, monkeypatc
     monitor.accept(event if by_alarm else None).update(good(400, seed=3)[0])
     more = np.concatenate([parts(20, "rust", seed=4)[0], good(180, seed=4)[0]])[ORDER]
     assert monitor.update(more) == []
+
+
+def test_among_many_classes_a_new_look_makes_no_group_by_its_spots(new):
+    monitor = new().partial_fit(*good(160)).monitor()
+    monitor.update(STREAM)
+    spots, held = replace(monitor._watch.spots, has_usual=False), monitor._watch.arrivals
+    regrouped = partial(spots.regrouped, [], held.block.findings, held.observed)
+    assert len(regrouped(after_new_look=np.zeros(len(held), bool))) == 2
+    assert regrouped(after_new_look=np.ones(len(held), bool)) == []
 
 
 def test_a_group_that_is_named_in_the_server_is_told_by_its_spot(new):

@@ -101,7 +101,11 @@ class Spots:
         return replace(self, familiar=familiar[kept])
 
     def regrouped(
-        self, groups: list[Indices], findings: Features, observed: NDArray[np.bool_]
+        self,
+        groups: list[Indices],
+        findings: Features,
+        observed: NDArray[np.bool_],
+        after_new_look: NDArray[np.bool_],
     ) -> list[Indices]:
         """The rows' `groups`, and those that spots make among the arrivals with `findings`."""
         maps, scores, spots = self.gauge.unpacked(findings)
@@ -113,6 +117,7 @@ class Spots:
         is_odd = (scores > bar) & ((maps > 1).mean(1) < _LOCAL)
         if not self.has_usual:  # among many classes, the rows know a new one best
             is_odd[np.concatenate([np.zeros(0, np.int64), *groups])] = False
+            is_odd[after_new_look] = False  # blur leaves the same spots on any class
         if len(rows := np.flatnonzero(is_odd & observed)) < _FEWEST:
             return groups
         numbers = fcluster(linkage(spots[rows], "average", "cosine"), _WIDTH_OF_A_KIND, "distance")

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from everlearn._core.block import Block, Features, Indices, State, ranks
 from everlearn._core.events import Event
@@ -18,6 +19,7 @@ from everlearn._monitor.baseline import Baseline
 from everlearn._monitor.camera_watch import CameraWatch, Shared
 from everlearn._monitor.cameras import check_room
 from everlearn._monitor.evidence import Floats
+from everlearn._monitor.explanation import NEW_LOOK
 from everlearn._monitor.groups import FEWEST, Group, find_groups
 from everlearn._monitor.history import ACCEPTED, CLOSED, History
 from everlearn._monitor.looks import Sample
@@ -276,10 +278,21 @@ class Watch:
             groups = sorted((own for own in groups if len(own) >= FEWEST), key=len, reverse=True)
             if self.spots:
                 groups = self.spots.regrouped(
-                    groups, np.asarray(held.block.findings), held.observed
+                    groups,
+                    np.asarray(held.block.findings),
+                    held.observed,
+                    self._after_new_look(held),
                 )
             self._grouped = [rows[own] for own in groups]
         return self._grouped
+
+    def _after_new_look(self, held: Arrivals) -> NDArray[np.bool_]:
+        """Whether the last change of its camera before each arrival was one of look."""
+        marks = np.zeros(len(held), bool)
+        for alarm in self.history.alarms:
+            is_own = held.cameras == self.cameras[alarm["camera"]].number
+            marks[is_own & (held.positions >= alarm["start"])] = alarm["cause"] == NEW_LOOK
+        return marks
 
     def _not_accepted(self, held: Arrivals, group: Indices) -> Indices:
         """Less the images of each camera that has accepted their kind."""

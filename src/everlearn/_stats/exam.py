@@ -49,7 +49,7 @@ class Exam(NamedTuple):
         """
         own, strata = 2 * self.targets + self.is_right, 2 * retake.targets + retake.was_right
         sizes = np.bincount(own, minlength=strata.max(initial=0) + 1)
-        shares = (sizes[strata] / np.bincount(strata)[strata]).clip(min=1)
+        shares = sizes[strata].clip(min=1) / np.bincount(strata)[strata]
         groups, rest = retake.groups + self.groups.max(initial=0) + 1, ~np.isin(own, strata)
         columns = zip((*retake[:3], groups, shares), self[:5], strict=True)
         return Exam._make([*(np.append(new, old[rest]) for new, old in columns), self.n_different])
