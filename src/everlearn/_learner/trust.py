@@ -11,7 +11,7 @@ from everlearn._core.block import Indices
 from everlearn._core.errors import InputError
 from everlearn._core.wording import counted
 from everlearn._learner.label_map import LabelMap
-from everlearn._stats.exam import Exam, interval, lessons_to_show, precision_shown_by, worth
+from everlearn._stats.exam import Exam, interval, lessons_to_show, worth
 
 
 def check_share(share: object, name: str, example: float) -> None:
@@ -32,11 +32,6 @@ class Trust:
         self._taught = np.zeros(0, np.int64) if taught is None else taught
         self._has_rivals = len(labels.classes()) > 1
         self._thresholds: dict[float, float] = {}
-
-    @property
-    def most_precision(self) -> float:
-        """The highest that the lessons can show."""
-        return precision_shown_by(self._exam.n_different) if self._exam else 1
 
     def threshold(self, precision: float) -> float:
         """The least confidence that passes. Above 1, none does."""

@@ -26,8 +26,8 @@ class Snapshot:
 
     Attributes:
         unknown_rate: The one that was asked for, or the lowest that the lessons can keep.
-        precision: The one that was asked for. Else 99%, or the most that the lessons can show.
-        least_confidence: An answer below it needs review.
+        precision: The one that was asked for. Else 99% if the lessons show it, or None.
+        least_confidence: An answer below it needs review. With no `precision` it is 99%.
         complaint: Why the lessons do not show that precision, or else nothing.
     """
 
@@ -37,7 +37,7 @@ class Snapshot:
     counts: dict[Label, int]
     keeps_originals: bool
     has_maps: bool
-    precision: float
+    precision: float | None
     least_confidence: float
     complaint: str
 
@@ -49,8 +49,10 @@ class Snapshot:
         nothing = (predictor := model.predictor()).answer([])
         rate = max(unknown_rate, min(nothing.least_rate, _HIGHEST_RATE))
         trust, has_maps = trust_in(predictor), nothing.maps is not None
-        precision = precision or min(_USUAL_PRECISION, trust.most_precision)
-        review = precision, trust.threshold(precision), trust.complaint(precision)
+        rate_of_right = precision or _USUAL_PRECISION
+        review: tuple[float | None, float, str] = None, _USUAL_PRECISION, ""
+        if precision or not trust.complaint(rate_of_right):
+            review = rate_of_right, trust.threshold(rate_of_right), trust.complaint(rate_of_right)
         return cls(front_end_of(model), predictor, rate, counts, keeps, has_maps, *review)
 
     def answer(self, block: Block) -> tuple[Answers, NDArray[np.bool_], NDArray[np.bool_]]:

@@ -90,11 +90,7 @@ class Retake(NamedTuple):
 
 def lessons_to_show(precision: float) -> int:
     """So many must all be right to show that rate with 95% confidence: 299 for 0.99."""
-    return math.ceil(math.log(_DOUBT) / math.log(precision) - 1e-6)
-
-
-def precision_shown_by(lessons: int) -> float:
-    return float(_DOUBT ** (1 / max(lessons, 1)))
+    return math.ceil(math.log(_DOUBT) / math.log(precision))
 
 
 def interval(share: float, count: float) -> tuple[float, float]:

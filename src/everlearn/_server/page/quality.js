@@ -10,7 +10,8 @@ import { counted, exactPercent, range, sentence, whole } from "./words.js";
 const MOST_CONFUSIONS = 3;
 
 function lead(quality, precision, obstacle) {
-  const review = obstacle ? sentence(obstacle) : `Answers go to the inbox so that ${exactPercent(precision)} of the rest are right.`;
+  const rule = precision ? `Answers go to the inbox so that ${exactPercent(precision)} of the rest are right.` : "Answers under 99% confidence go to the inbox.";
+  const review = obstacle ? sentence(obstacle) : rule;
   const held = `Likely ${range(quality.interval)}, from ${counted(quality.n_images, "lesson")}, each answered without it and its near copies. `;
   return heading("Quality", `${exactPercent(quality.accuracy)} right on images like its lessons.`, held, review);
 }
