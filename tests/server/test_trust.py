@@ -57,6 +57,12 @@ def test_an_audit_is_drawn_from_all_traffic_and_gives_an_interval(client):
     assert client.post("/audit/999", json={"right": True}).status_code == 404
 
 
+def test_the_answers_of_a_forgotten_class_do_not_block_the_audit(client):
+    client.predict([*swatches("red", 60, start=100), *swatches("blue", 5, start=100)])
+    client.do("/classes/forget", label="red")
+    assert [each["label"] for each in client.read("/audit")["offered"]] == ["blue"] * 5
+
+
 def test_the_page_audits_and_settles_an_alarm_by_keyboard_on_a_phone(browser, client):
     name = "<i>belt</i>"
     client.predict(mixed(KNOWN, 3, start=100), camera="left")

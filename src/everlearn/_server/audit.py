@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from everlearn._server.database import Database
+from everlearn._server.database import AMONG, Database
 from everlearn._server.responses import MissingError
 
 _OFFERED, _COUNTED = 20, 200
@@ -21,12 +21,12 @@ class Audit:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def offered(self) -> list[Drawn]:
+    def offered(self, class_ids: list[int]) -> list[Drawn]:
         """Taught and dismissed images are drawn too, or the hard ones would be missing."""
-        unchecked = "target NOT NULL AND position NOT IN (SELECT position FROM verdicts)"
+        unchecked = f"target {AMONG} AND position NOT IN (SELECT position FROM verdicts)"
         fields = ", ".join(Drawn._fields)
         statement = f"SELECT {fields} FROM arrivals WHERE {unchecked} ORDER BY lot LIMIT ?"
-        return [*map(Drawn._make, self._db(statement, _OFFERED))]
+        return [*map(Drawn._make, self._db(statement, class_ids, _OFFERED))]
 
     def note(self, position: int, is_right: bool | None) -> None:
         """None takes a verdict back."""

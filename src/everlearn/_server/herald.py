@@ -72,6 +72,7 @@ class Herald:
         count, started = self._service.traffic.count, time.monotonic()
         if count == self._searched or started < self._next_search:
             return
+        self._service.catch_up()
         spent = time.thread_time()
         for group in self._service.groups():
             message = group_message(

@@ -70,16 +70,16 @@ def event(alarm: Alarm) -> schemas.Event:
 
 def audit(service: Service) -> schemas.Audit:
     held, verdicts = service.teacher.published.holdings, service.audit.verdicts()
+    labels = {id_: label for id_, label in enumerate(held.labels) if label is not None}
     offered = [
         schemas.Drawn(
             id=each.position,
             image=picture(each.id, each.name),
-            label=label,
+            label=labels[each.target],
             camera=each.camera or None,
             time=each.time,
         )
-        for each in service.audit.offered()
-        if (label := held.label_of(each.target)) is not None
+        for each in service.audit.offered([*labels])
     ]
     return schemas.Audit(
         offered=offered,
