@@ -83,6 +83,7 @@ def test_runs_that_cannot_be_compared_are_not_mixed(run, change, message):
     assert Path("out/results.json").read_bytes() == before
 
 
+@pytest.mark.release
 def test_a_row_that_an_older_release_began_goes_on_only_with_its_settings(run):
     run("bench bars.toml --out out --method er --seeds 0")
     results = json.loads(Path("out/results.json").read_text())
@@ -147,6 +148,7 @@ def test_the_leak_and_reuse_of_known_codes(run, recipe, mixes):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_floors_recipe_fills_its_tables_and_draws_its_figures(run):
     small = "--fraction 0.02 --set width=0.1 --set image_size=12 --set map_size=4 --seeds 0"
     printed = run(f"bench cudos-floors --out out --method CUDOS {small}").out

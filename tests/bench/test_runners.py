@@ -21,6 +21,7 @@ def scores(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_jobs_give_the_same_scores_and_outlive_a_dead_process(run):
     line = [sys.executable, "-m", "everlearn", *f"{BENCH}Fatal --out pool --jobs 2".split()]
     finished = subprocess.run(line, capture_output=True, text=True)

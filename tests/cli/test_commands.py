@@ -195,6 +195,7 @@ def test_the_demo_finds_and_learns_the_new_digit(run, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_mnist_folders_learned_in_two_processes(real, run):
     train, test = real("mnist"), real("mnist", "test").select(slice(2000))
     write_classes(Path("exam"), (test.images[..., 0], test.labels))

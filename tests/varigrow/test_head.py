@@ -31,6 +31,7 @@ def accuracy(model, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["small", "patches"])
+@pytest.mark.release
 def test_rare_digits_are_not_voted_down(real, backbone):
     train, test = real("mnist"), real("mnist", "test")
     rows = [np.flatnonzero(train.labels == d)[: 1000 if d < 5 else 10] for d in range(10)]
