@@ -188,7 +188,7 @@ class Record:
     def head(self) -> Head:
         """The latest few images enter only its class means, so that asking after each is cheap."""
         whole = self.knowledge
-        self._split = split = self._split_as_it_was() or self._split_anew()
+        split = self._split_now()
         if split.fit is None:
             return self.fit(whole).head
         latest = whole.index.find(split.latest)
@@ -200,7 +200,7 @@ class Record:
         whole = self.knowledge
         if not is_inspected(whole):
             return None
-        self._split = split = self._split_as_it_was() or self._split_anew()
+        split = self._split_now()
         has_news = split.fit and len(split.latest)
         base = split.base if has_news else whole
         settled = base, split.fit or self.fit(whole)
@@ -209,7 +209,7 @@ class Record:
     def exam(self, inspection: Inspection | None) -> Exam:
         """By the experts if they have a say, or else by any spots, and by the class statistics."""
         whole = self.knowledge
-        self._split = split = self._split_as_it_was() or self._split_anew()
+        split = self._split_now()
         base, fit, exam = split.base, split.fit, split.exam
         if not (fit and exam):
             base, (fit, exam) = whole, self._fitted(whole)
@@ -225,6 +225,10 @@ class Record:
         images = knowledge.edition.block(self.lessons, knowledge.index.find(ids)).images
         parts = np.array_split(images, 1 + len(images) // 16)
         return np.concatenate([front_end.cells_of(part).round().astype(np.int8) for part in parts])
+
+    def _split_now(self) -> _Split:
+        self._split = self._split_as_it_was() or self._split_anew()
+        return self._split
 
     def _split_anew(self) -> _Split:
         whole, settled = self.knowledge, self.stream.settled

@@ -50,9 +50,8 @@ def answering_graph(
 def unknown_threshold(predictor: Predictor, rate: float) -> float:
     """Above this novelty an image `is_unknown`, with the same errors and warnings."""
     predictor.answer([]).is_unknown(rate)
-    gauge, detector = predictor._gauge, predictor._detector  # noqa: SLF001
+    gauge = predictor._flagging  # noqa: SLF001
     assert gauge
-    gauge = gauge._replace(familiar=detector.familiar) if detector else gauge
     # Rarity falls in steps: just past each familiar novelty or, if there is none, at 1.
     steps = gauge.familiar if len(gauge.familiar) else np.nextafter(np.ones(1, np.float32), 0)
     return float(steps[gauge.rarity(steps) > rate].max(initial=np.finfo(np.float32).min))

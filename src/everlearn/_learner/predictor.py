@@ -110,6 +110,8 @@ class Predictor:
     ) -> None:
         self._trust = trust or Trust(labels)
         self._front_end, self._scorer, self._gauge = front_end, scorer, gauge
+        # A detector joins the cells' novelty in, so what is familiar is on its scale.
+        self._flagging = gauge._replace(familiar=detector.familiar) if gauge and detector else gauge
         self._detector, self._grid = detector, front_end.grid if detector else None
         self._classes, self._ids = np.array(labels.classes()), labels.ids(labels.classes())
 
@@ -123,9 +125,7 @@ class Predictor:
         parts = [*self._each_part(images)]
         probabilities, novelty = (np.concatenate([part[k] for part in parts]) for k in range(2))
         maps = np.concatenate([part.map for part in parts]) if self._grid else None
-        gauge, rarity, least = self._gauge, np.full_like(novelty, np.nan), 0.0
-        if gauge and self._detector:
-            gauge = gauge._replace(familiar=self._detector.familiar)
+        gauge, rarity, least = self._flagging, np.full_like(novelty, np.nan), 0.0
         if gauge:
             count = self._detector.n_different if self._detector else len(gauge.familiar)
             rarity, least = gauge.rarity(novelty), 1 / (count + 1)

@@ -11,10 +11,8 @@ from everlearn._core.block import Indices, State
 
 _DOUBT, _Z = 0.05, 1.96
 _SUREST = 1e-4
-_EXPECTED, _LEEWAY = (
-    np.array([0.0, 1.0]),
-    np.array([1.0, 0.3]),
-)  # that confidence means what it says
+# The prior on the intercept and the slope: that confidence means what it says.
+_EXPECTED, _LEEWAY = np.array([0.0, 1.0]), np.array([1.0, 0.3])
 _STEPS = 20
 
 
