@@ -18,6 +18,7 @@ from everlearn._research.datasets.dsprites import open_dsprites
 from everlearn._research.datasets.moving import moving
 from everlearn._research.datasets.named import canonical_name, open_data, read_named
 from everlearn._research.datasets.rooms import ROOM_FACTORS, all_levels, render_rooms
+from everlearn._research.datasets.scenes import FAMILIES
 from everlearn._research.datasets.shapes3d import find_shapes3d, open_shapes3d
 
 EXAM_IMAGES = 4000
@@ -99,6 +100,8 @@ def _open(data: str, data_dir: Path | None) -> _Source:
         return _Source("3D Shapes", open_shapes3d(path))
     if name in ("shapes", "rooms"):
         return _Source("Rooms", _rooms())
+    if family := FAMILIES.get(name):
+        return _Source(family.title, family.catalogue())
     if name == "dsprites":
         return _Source("dSprites", open_dsprites(data_dir))
     if name == "celeba":
