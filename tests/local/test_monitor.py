@@ -81,6 +81,12 @@ def test_a_group_that_is_named_in_the_server_is_told_by_its_spot(new):
         assert sum(each["label"] == "rust" for each in client.predict(later)) >= 18
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_spot_far_beyond_all_known_ones_gives_no_warning(new):
+    spots = new().partial_fit(*good(60)).monitor()._watch.spots
+    assert np.isfinite(spots.bets(np.array([1e4], np.float32))).all()
+
+
 def test_a_monitor_with_no_patches_says_that_it_has_no_map():
     with pytest.raises(everlearn.InputError, match="no map"):
         everlearn.Monitor("patches").fit(good(60)[0]).novelty_map(RUST)

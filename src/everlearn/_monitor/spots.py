@@ -90,7 +90,7 @@ class Spots:
         beyond = (scores - self.familiar.max(initial=0)).clip(min=0)
         # Near copies are worth less than their number, but were left out together as well.
         return np.asarray(
-            cautious_p(above, (self.count * len(self.familiar)) ** 0.5) / np.exp(_FALL * beyond)
+            cautious_p(above, (self.count * len(self.familiar)) ** 0.5) * np.exp(-_FALL * beyond)
         )
 
     def accepting(self, scores: Floats) -> Self:
