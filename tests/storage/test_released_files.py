@@ -36,7 +36,14 @@ def name_of(path):
 
 
 def each(paths):
-    return pytest.mark.parametrize("saved", paths, ids=name_of, indirect=True)
+    cases = [pytest.param(path, marks=[pytest.mark.release] * is_repeat(path)) for path in paths]
+    return pytest.mark.parametrize("saved", cases, ids=name_of, indirect=True)
+
+
+def is_repeat(path):
+    """CI opens each comparison method's file of format 1."""
+    is_comparison = not path.stem.startswith(("varigrow", "cudos"))
+    return is_comparison and path.parent.name >= "format-5" and "+" not in path.stem.rstrip("+")
 
 
 @pytest.fixture
@@ -54,6 +61,11 @@ def assert_answers(model, probe, expected):
     np.testing.assert_allclose(given[:, :numbers], expected[:, :numbers], rtol=1e-3, atol=1e-2)
     # Drawn bytes may round the other way.
     np.testing.assert_allclose(given[:, numbers:], expected[:, numbers:], rtol=0, atol=1)
+
+
+def test_the_present_format_has_every_method():
+    folder = FIXTURES / f"format-{model_file.FORMAT_VERSION}"
+    assert {path.stem for path in folder.glob("*.safetensors")} >= {*everlearn.methods()}
 
 
 @each([path for path in FILES if path not in OLD_VARIGROWS])

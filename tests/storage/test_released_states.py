@@ -1,16 +1,18 @@
-"""Monitors, watch states and servers' folders of each release open whole, and go on."""
+"""All that a release kept beside a model file, or in its place, opens whole and goes on."""
 
 import json
 import shutil
 from dataclasses import asdict
-from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
 
 import everlearn
+from everlearn._storage.model_file import FORMAT_VERSION
+from tests.fixtures.kinds import KINDS
+from tests.fixtures.recording import FIXTURES, assert_holds, plain, working_in
 from tests.fixtures.states import (
-    SERVER_FILES,
+    SERVED,
     WATCH_STATE,
     as_seen_by_monitor,
     as_served,
@@ -19,12 +21,31 @@ from tests.fixtures.states import (
 )
 from tests.server.serving import changing_traffic, serving, swatches
 
-FOLDERS = sorted((Path(__file__).parent.parent / "fixtures").glob("state-*"))
+STORED = sorted(file.parent for file in FIXTURES.glob("state-*/*/expected.json"))
 
 
-@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
-def folder(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "copy")
+def test_the_present_format_has_every_kind():
+    assert {path.name for path in (FIXTURES / f"state-{FORMAT_VERSION}").iterdir()} == {*KINDS}
+
+
+def case(path):
+    """CI opens other result folders, and this one takes a whole run to go on with."""
+    marks = [pytest.mark.release] * (path.name == "bench")
+    return pytest.param(path, marks=marks, id=f"{path.parent.name}/{path.name}")
+
+
+@pytest.mark.parametrize("stored", [*map(case, STORED)])
+def test_each_kind_opens_whole_and_goes_on(stored, tmp_path):
+    kind = KINDS[stored.name]
+    with working_in(shutil.copytree(stored, tmp_path / "copy"), kind.backbone):
+        seen = plain(kind.go_on())
+    assert_holds(seen, json.loads((stored / "expected.json").read_text()), kind.tolerance)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Format 4 has its three kinds in one."""
+    return shutil.copytree(FIXTURES / "state-4", tmp_path / "copy")
 
 
 def recorded(folder, kind):
@@ -58,7 +79,7 @@ def test_a_watch_passes_over_what_it_has_seen_and_keeps_its_evidence(folder):
 
 def test_a_server_keeps_its_alarms_groups_pictures_and_undo(folder):
     expected = recorded(folder, "server")
-    with serving(folder / SERVER_FILES[0]) as client:
+    with serving(folder / SERVED) as client:
         seen = as_served(client)
         for event in expected["status"]["events"]:
             event |= {"id": event["sample"], "status": "open", "time": event.get("time", ANY)}
