@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from everlearn._learner.internals import front_end_of
 from everlearn._research.bench.encoder_exam import EncoderExam
 from everlearn.datasets import Dataset
 
+DOMAINS = ("caltech", "amazon", "webcam")
 COIL_IMAGES = 32_000  # shown in each phase
-PARTS_OFF = ("independence", "replay_weight", "reuse_weight", "disentangle_weight", "swap_weight")
+PARTS_OFF = ("independence", "replay_weight", "reuse_weight", "disentangle_weight")
 SWITCHES_OFF = ("spike_and_slab", "self_organising", "head_start", "turn_axes", "detect_contexts")
 PLAIN_VAE = dict.fromkeys(PARTS_OFF, 0) | dict.fromkeys(SWITCHES_OFF, False)
 
@@ -51,16 +53,17 @@ def coil(path: Path, method: str, seed: int) -> dict[str, Any]:
     }
 
 
-def office(folder: Path, method: str, seed: int) -> dict[str, Any]:
-    """Caltech, amazon, webcam and more of caltech. A quarter of each is kept for scoring."""
+def office(folder: Path, method: str, seed: int, order: list[str]) -> dict[str, Any]:
+    """Three domains, and then more of the first. A quarter of each is kept for scoring."""
     by_content = {hashlib.sha256(f.read_bytes()).digest(): f for f in sorted(folder.glob("*/*/*"))}
     files = [file for file in by_content.values() if file.parts[-3] != "dslr"]
     files = np.random.default_rng(seed).permutation(np.array(files))
     labels, domains = (np.array([file.parts[k] for file in files]) for k in (-2, -3))
     kept = np.arange(len(files)) % 4 == 0
-    caltech, amazon, webcam = (np.char.startswith(domains, d) for d in ("caltech", "amaz", "web"))
-    first, last = np.array_split(np.flatnonzero(caltech & ~kept), 2)
-    stream = [first, np.flatnonzero(amazon & ~kept), np.flatnonzero(webcam & ~kept), last]
+    members = {domain: np.char.startswith(domains, domain) for domain in order}
+    opening, *others = (np.flatnonzero(rows & ~kept) for rows in members.values())
+    first, last = np.array_split(opening, 2)
+    stream = [first, *others, last]
 
     own = PLAIN_VAE if method == "vae" else {}
     model = everlearn.CUDOS(backbone="facebook/dinov2-small", seed=seed, **own)
@@ -88,7 +91,10 @@ def office(folder: Path, method: str, seed: int) -> dict[str, Any]:
         "dimensions": int((codes[-1].std(0) > 0).sum()),
         "probe": probe(codes[-1], ~kept)(codes[-1], kept),
         "probe on the full features": probe(block.features, ~kept)(block.features, kept),
-        "frozen probe, after each phase": [frozen(each, caltech & kept) for each in codes],
+        "frozen probe, after each phase": {
+            domain: [frozen(each, rows & kept) for each in codes]
+            for domain, rows in members.items()
+        },
     }
 
 
@@ -98,8 +104,13 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="COIL-20 as an .npz, or Office-Caltech's folder")
     parser.add_argument("--methods", nargs="+", default=["cudos"], help="for office: vae, pca")
     parser.add_argument("--seeds", nargs="+", type=int, default=[10])
+    parser.add_argument("--first", nargs="+", choices=DOMAINS, default=DOMAINS, help="for office")
     given = parser.parse_args()
-    for method in given.methods:
-        for seed in given.seeds:
-            figures = (coil if given.experiment == "coil" else office)(given.data, method, seed)
-            record("cudos_photographs", f"{given.experiment}, {method}, seed {seed}", figures)
+    for method, seed in product(given.methods, given.seeds):
+        if given.experiment == "coil":
+            figures = coil(given.data, method, seed)
+            record("cudos_photographs", f"coil, {method}, seed {seed}", figures)
+            continue
+        for first in given.first:
+            figures = office(given.data, method, seed, sorted(DOMAINS, key=first.__ne__))
+            record("cudos_photographs", f"office from {first}, {method}, seed {seed}", figures)

@@ -30,7 +30,7 @@ def test_floor_colour_goes_into_an_unused_dimension():
     assert floor.max() > 2 * floor[used].max()
     assert len(set(used) & set(model.active_dims_[1])) >= len(used) - 1
     assert error(model, red.images[::7]) < 1.5 * error_before
-    unused = sorted(set(range(15)).difference(*model.active_dims_))
+    unused = sorted(set(range(32)).difference(*model.active_dims_))
     assert unused
     assert not codes[:, unused].any()
 
@@ -38,7 +38,7 @@ def test_floor_colour_goes_into_an_unused_dimension():
 def test_replay_keeps_the_first_context():
     old = A[..., None]
     errors = []
-    keepers = ("replay_weight", "reuse_weight", "disentangle_weight", "anchor_weight")
+    keepers = ("replay_weight", "node_weight", "disentangle_weight", "anchor_weight")
     for weights in ({}, dict.fromkeys(keepers, 0)):
         model = small("cudos", learning_rate=3e-3, **weights)
         errors.append(error(model.partial_fit(A, epochs=15).partial_fit(B, epochs=15), old))
@@ -58,6 +58,23 @@ def test_turned_axes_change_no_picture_and_stay_once_their_context_is_left():
     assert turned.n_contexts_ == 2
     turned.partial_fit(B, epochs=6)
     assert axes.matrix[:, used].equal(settled)
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        np.zeros((320, SIDE, SIDE), np.uint8),
+        np.full((320, SIDE, SIDE, 3), (255, 40, 0), np.uint8),
+        A[:1].repeat(320, 0),
+        A[:1],
+        np.concatenate([np.zeros_like(A[:320]), A[:320]]),
+    ],
+    ids=["blank", "constant", "repeated", "tiny", "blank at first"],
+)
+def test_a_stream_with_nothing_to_learn_gives_finite_codes(images):
+    model = small("cudos").partial_fit(images).end_task().partial_fit(images[-64:]).flush()
+    for probe in (images[:4], B[:4]):
+        assert np.isfinite([model.transform(probe), *model.posterior(probe)]).all()
 
 
 def test_shapes_and_types():
@@ -107,7 +124,8 @@ def test_end_task_gives_the_boundary(tmp_path):
     ids=["same error", "drawn worse", "switched off", "too young"],
 )
 def test_a_context_with_no_new_factor_keeps_to_the_old_dimensions(following, settings, sealed):
-    model = small("cudos", **{"spike_warmup": 5, **settings}).partial_fit(A, epochs=3)
+    model = small("cudos", **{"spike_warmup": 5, "learn_shift": False, **settings})
+    model.partial_fit(A, epochs=3)
     model._model.power[0, 0, -1] = 0  # so that the last dimension is free
     model.end_task().partial_fit(following).flush()
     assert model.n_contexts_ == 2
@@ -138,15 +156,15 @@ def test_resuming_across_a_timed_snapshot_equals_one_run(tmp_path):
         {"muon": False},
         {"head_start": False},
         {"detect_contexts": False},
-        {"grey_weight": 1},
-        *({name: 0} for name in ("replay_weight", "reuse_weight", "disentangle_weight", "beta")),
-        *({name: 0} for name in ("sparsity", "spike_warmup", "input_noise", "reuse_after_warmup")),
-        *({name: 0} for name in ("independence", "anchor_weight", "swap_weight")),
+        {"reuse_weight": 1},
+        *({name: 0} for name in ("replay_weight", "node_weight", "disentangle_weight", "beta")),
+        *({name: 0} for name in ("sparsity", "spike_warmup", "independence", "anchor_weight")),
     ],
     ids=lambda switch: next(iter(switch)),
 )
 def test_every_ingredient_switches_off_and_none_is_dead(switch, tmp_path):
-    plain, switched = (small("cudos", **s).partial_fit(A).partial_fit(B) for s in ({}, switch))
+    later = inverted(bars(640))[0] if "anchor_weight" in switch else B  # it needs the old outlines
+    plain, switched = (small("cudos", **s).partial_fit(A).partial_fit(later) for s in ({}, switch))
     assert not np.array_equal(plain.transform(A), switched.transform(A))
     switched.save(tmp_path / "model")
     assert checksum(everlearn.load(tmp_path / "model"), tmp_path) == checksum(switched, tmp_path)

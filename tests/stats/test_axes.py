@@ -38,6 +38,15 @@ def test_each_factor_gets_one_dimension_and_a_ring_becomes_an_angle(tangled):
     torch.testing.assert_close(axes.undo(axes(codes)), codes, atol=1e-3, rtol=0)
 
 
+def test_what_only_follows_a_factor_is_measured_from_its_curve():
+    hue = np.random.default_rng(2).uniform(-np.pi, np.pi, COUNT)
+    codes = torch.tensor(np.column_stack([np.cos(hue), np.sin(hue), np.cos(6 * hue) / 2])).float()
+    axes = fitted(codes)
+    assert axes(codes).std(0).median() < codes.std(0).min() / 4
+    far = 5 * torch.randn(100, 3)
+    torch.testing.assert_close(axes.undo(axes(far)), far, atol=1e-3, rtol=0)
+
+
 def test_deviations_agree_with_sampling(tangled):
     codes = tangled[0]
     axes, width = fitted(codes), torch.tensor([[1, 2, 3, 1]]) / 1000

@@ -1,18 +1,22 @@
 """CUDOS's life cycle: watch the stream, snapshot at each change, and learn."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from everlearn._core.block import Block, Inputs, State
 from everlearn._core.events import Event
 from everlearn._core.seeds import generator
+from everlearn._cudos.anchor import Outlines
 from everlearn._cudos.gallery import Gallery
 from everlearn._cudos.network import CudosNetwork, mean_squares
 from everlearn._cudos.objective import TrainingPhase, evaluate, reach
 from everlearn._cudos.settings import CudosSettings
+from everlearn._cudos.shift import Shift
 from everlearn._cudos.turning import Turning
 from everlearn._data.decode import ImageSpec
 from everlearn._monitor.contexts.tracker import ContextScorer, ContextTracker, Decision
@@ -23,8 +27,10 @@ from everlearn._training.nn.som import neighbourhood_width
 from everlearn._training.nn.state import module_state, restore_module
 
 _SPIKE_LEARNING_RATE = 0.04
-_HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before Eq. 8 relaxes
+_HEAD_START = 0.6  # of the warm-up; the other free dimensions must wake before their spikes close
+_FULL_PACE_STEPS, _LEAST_PACE = 300, 0.1
 _REHEARSALS = 31  # steps on kept rows for each on new ones, while a context is young
+_SHIFT_STEPS = 256
 _SCORE_NAME = "reconstruction"
 _SCORED_IMAGES = 32  # of a block; enough for a mean, at half the cost
 _ERROR_FLOOR = 1e-4  # a smaller squared error is as good as none
@@ -45,6 +51,9 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         settings, front_end = self._settings, self._front_end
         self._model = CudosNetwork(settings, shape, front_end.width).to(self._device)
         self._turning = Turning(settings.latents).to(self._device)
+        self._shift = Shift().to(self._device)
+        self._outlines = Outlines(shape.side if settings.draws else 1).to(self._device)
+        self._same_outlines = False
         self._gallery = Gallery(shape, front_end.width) if front_end.width else None
         self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0
@@ -62,7 +71,20 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         )
 
     def _active(self) -> Tensor:
+        active = self._learned()
+        moves = self._shift.moves.float() @ self._shift.slots(self._settings.latents)
+        return active | functional.pad(moves, (0, 0, 0, len(active) - len(moves))).bool()
+
+    def _learned(self) -> Tensor:
+        """(contexts, latents): the dimensions that the networks use."""
         return self._model.active().bool() | self._turning.settled_by(self._model.contexts)
+
+    def _positions(self) -> Tensor:
+        """The dimensions that the shift has taken from the networks."""
+        return self._shift.slots(self._settings.latents).bool().any(0)
+
+    def _centred(self, inputs: Inputs) -> Tensor:
+        return self._shift.split(self._values(inputs), self._settings.latents)[0]
 
     def _values(self, inputs: Inputs) -> Tensor:
         return self._model.networks.read(upload(inputs, self._device))
@@ -81,12 +103,14 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         if event := decision.event:
             self._events.append(event)
             self._take_snapshot()
+            self._outlines.turn_over()
             if self._settings.turn_axes:
                 self._turning.settle(self._model.active()[decision.left], decision.left)
             if event.context == self._model.contexts:
                 self._model.add_context(parent=decision.left)
                 if self._adds_no_factor(event):
-                    self._model.seal_free_dimensions()
+                    self._model.seal(self._model.free())
+                self._model.seal(self._positions())
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps
         for block in decision.blocks:
@@ -109,7 +133,7 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         networks, active = self._model.networks, self._model.active()[context]
 
         def log_error(chunk: Inputs) -> Tensor:
-            values = self._values(chunk)
+            values = self._centred(chunk)
             drawn = networks.expected(networks.decode(networks.encode(values)[0] * active))
             return (drawn.sub_(values).square_().mean((1, 2, 3)) + _ERROR_FLOOR).log()
 
@@ -124,10 +148,24 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
             rng = generator(settings.seed, "block", self._steps)
             if isinstance(networks := self._model.networks, FeatureAutoencoder) and not context:
                 networks.measure(upload(block.inputs, self._device))
+            self._fit_shift(block)
+            if settings.draws and settings.anchor_weight:
+                self._outlines.note(self._centred(block.inputs))
+                self._same_outlines = self._outlines.persist()
             super()._learn([block])
             if self._gallery:
                 self._gallery.offer(block, context, rng)
                 super()._learn(self._rehearsals(self._gallery, len(block), rng))
+
+    def _fit_shift(self, block: Block) -> None:
+        """Whenever a young context's age doubles, since its first block may be partly foreign."""
+        settings, context = self._settings, self._tracker.current
+        age, steps = self._steps - self._context_step, math.ceil(len(block) / settings.batch_size)
+        is_due = age < _SHIFT_STEPS and age.bit_length() < (age + steps).bit_length()
+        if settings.shifts and is_due and context == self._model.contexts - 1:
+            free = self._model.free().nonzero().flatten().tolist()
+            self._shift.fit(self._values(block.inputs), context, free[1:])  # one stays for content
+            self._model.seal(self._positions())
 
     def _rehearsals(self, gallery: Gallery, new: int, rng: np.random.Generator) -> Iterator[Block]:
         """A folder of photographs is too few steps in one pass, and steps on features are cheap."""
@@ -140,12 +178,12 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         if settings.snapshot_every and self._steps - self._snapshot_step >= settings.snapshot_every:
             self._take_snapshot()
         if settings.draws and not self._steps:
-            model.networks.centre_on(self._pixels(batch.images))
+            model.networks.centre_on(self._centred(batch.images))
         ranks, age = self._ranks, self._steps - self._context_step
-        values = self._values(batch.inputs[ranks.shard(len(batch))])
+        values = self._centred(batch.inputs[ranks.shard(len(batch))])
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
-        warmup = settings.spike_warmup
-        phase = TrainingPhase(context, age < warmup, age < _HEAD_START * warmup, maturity)
+        warming_up, just_begun = (age < share * settings.spike_warmup for share in (1, _HEAD_START))
+        phase = TrainingPhase(context, warming_up, just_begun, maturity, self._same_outlines)
         outcome = evaluate(model, self._snapshot, values, phase, settings, ranks.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
         if phase.warming_up:
@@ -153,7 +191,7 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         loss, power = outcome.pixel_loss, mean_squares(outcome.posterior)
         ranks.average([*self._optimiser.gradients(), loss, power], len(batch))
         with model.bounded_spikes(context):
-            self._optimiser.step()
+            self._optimiser.step(_pace(age) if settings.muon else 1)
 
         width = neighbourhood_width(model.map.side, age, settings.anneal_steps)
         model.update_map(outcome.codes, outcome.contexts, width, ranks)
@@ -180,6 +218,8 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
             "context_step": self._context_step,
             "task_ended": self._tracker.task_ended,
             "turning": module_state(self._turning) if self._settings.turn_axes else None,
+            "shift": module_state(self._shift) if len(self._shift.moves) else None,
+            "outlines": module_state(self._outlines),
             "gallery": self._gallery and self._gallery.state(),
         }
 
@@ -192,8 +232,17 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         self._tracker.task_ended = state["task_ended"]
         if state.get("turning"):
             restore_module(self._turning, state["turning"])
+        if state.get("outlines"):
+            restore_module(self._outlines, state["outlines"])
+        if state.get("shift"):
+            self._shift = Shift.from_state(state["shift"]).to(self._device)
         if self._gallery:
             self._gallery.restore(state["gallery"])
+
+
+def _pace(age: int) -> float:
+    """Muon's steps do not shrink by themselves, and codes that jitter spoil the fitted axes."""
+    return float(np.clip((_FULL_PACE_STEPS / (age + 1)) ** 2, _LEAST_PACE, 1))
 
 
 def _best_fit(mismatches: Sequence[float]) -> int | None:

@@ -15,6 +15,7 @@ from everlearn._cudos.learner import SpikeSlabLearner
 from everlearn._learner.graph import Graph
 from everlearn._monitor.contexts.description import stream_history
 from everlearn._nn.devices import upload
+from everlearn._nn.pixels import to_bytes
 from everlearn._training.nn.feature_autoencoder import FeatureAutoencoder
 
 _TYPICAL_PICTURES = 12
@@ -29,7 +30,7 @@ class CUDOS(SpikeSlabLearner):
         seed: Fixes all randomness. 0 by default.
         preset: `"paper"` has the source's networks and sizes, which need a GPU.
         device: `"auto"`, `"cpu"`, `"cuda"`, `"cuda:N"` or `"mps"`.
-        latents: Dimensions for all contexts together. By default 15 on pixels, and else 32.
+        latents: Dimensions for all contexts together. 32 by default.
         image_size: The side of the working size. By default from the backbone and the images.
         max_contexts: Growth stops here. 10 by default.
         **settings: The rest, which `docs/settings.md` lists.
@@ -58,11 +59,19 @@ class CUDOS(SpikeSlabLearner):
     # Codes and pictures. Until `_shown`, a picture is a code in the networks' own coordinates.
 
     def _encode(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """Where no context's spike is on, the posterior is a point mass at zero."""
-        mean, log_variance = self._model.networks.encode(pixels)
-        used, axes = self._active().any(0), self._turning.axes
-        mean, deviation = mean.where(used, 0), (0.5 * log_variance).exp().where(used, 0)
-        return axes(mean), axes.deviations(mean, deviation)
+        mean, deviation = self._unturned(pixels)
+        return self._turning.axes(mean), self._turning.axes.deviations(mean, deviation)
+
+    def _code(self, pixels: Tensor) -> Tensor:
+        codes: Tensor = self._turning.axes(self._unturned(pixels)[0])
+        return codes.where(self._active().any(0), 0)
+
+    def _unturned(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """The posterior is a point mass for a position, and at zero where no spike is on."""
+        centred, position = self._shift.split(pixels, self._settings.latents)
+        mean, log_variance = self._model.networks.encode(centred)
+        used = self._learned().any(0)
+        return mean.where(used, position), (0.5 * log_variance).exp().where(used, 0)
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self._turning.axes.undo(codes)
@@ -70,7 +79,7 @@ class CUDOS(SpikeSlabLearner):
     def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
         drawn = self._model.draw_from_prior(contexts, rng).code
         if not self._shows_thumbnails:
-            return drawn
+            return drawn + self._shift.draw(contexts, self._model.noise(len(drawn), rng))
         kept, codes = self._kept()
         among = self._decode(codes.to(self._device))
         is_foreign = contexts[:, None] != upload(kept.targets, self._device)
@@ -86,7 +95,11 @@ class CUDOS(SpikeSlabLearner):
         if isinstance(networks, FeatureAutoencoder):
             to_rows = networks.rows
             return self._in_chunks(lambda c: to_rows(networks.decode(decode(c))), rows).numpy()
-        return super()._shown(lambda chunk: networks.decode(decode(chunk)), rows)
+        return self._in_chunks(lambda chunk: self._picture(decode(chunk)), rows).numpy()
+
+    def _picture(self, codes: Tensor) -> Tensor:
+        centred = self._model.networks.decode(codes.where(~self._positions(), 0)).sigmoid_()
+        return to_bytes(self._shift.put_back(centred, codes))
 
     @property
     def _shows_thumbnails(self) -> bool:
@@ -119,7 +132,8 @@ class CUDOS(SpikeSlabLearner):
             inputs = front_end.trace(batch).inputs if front_end.width else batch
             return (self._code(networks.read(inputs)),)
 
-        modules, metadata = [self._model, self._turning], {"active_dims": self.active_dims_}
+        modules = [self._model, self._turning, self._shift]
+        metadata = {"active_dims": self.active_dims_}
         typical = self.sample(_TYPICAL_PICTURES)
         return Graph(codes, modules, ("codes",), metadata, typical, lambda x: (self.transform(x),))
 
@@ -136,6 +150,7 @@ class CUDOS(SpikeSlabLearner):
             "newest_context_steps": self._steps - self._context_step,
             "draws": self._settings.draws,
             "rings": [{"angle": j, "radius": int(axes.partners[j])} for j in axes.angles],
+            "position": self._shift.named_dimensions(),
             **(self._exhibits(pictures) if pictures and self._shows_thumbnails else {}),
         }
 

@@ -70,11 +70,14 @@ class CudosNetwork(GrowingNetwork):
         self.usage = nn.functional.pad(self.usage, (0, 0, 0, 1))
         self.power = torch.cat([self.power, self.power[parent, None]])
 
-    def seal_free_dimensions(self) -> None:
-        """Keep the newest context for good to the dimensions that earlier ones use."""
+    def free(self) -> Tensor:
+        """The dimensions that no context before the newest uses."""
+        return self.active()[:-1].sum(0) == 0
+
+    def seal(self, dimensions: Tensor) -> None:
+        """Close these to the newest context for good."""
         if self._has_spikes:
-            free = self.active()[:-1].amax(0) == 0
-            self.spike_logits[-1].detach().masked_fill_(free, _SEALED_LOGIT)
+            self.spike_logits[-1].detach().masked_fill_(dimensions, _SEALED_LOGIT)
 
     @contextmanager
     def bounded_spikes(self, context: int) -> Iterator[None]:

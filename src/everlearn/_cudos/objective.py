@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from everlearn._cudos import separation
+from everlearn._cudos import anchor
 from everlearn._cudos.network import CudosNetwork
 from everlearn._cudos.settings import CudosSettings
 from everlearn._nn.devices import upload
-from everlearn._nn.pixels import tint
+from everlearn._training.nn.distributions import Gaussian, total_correlation
 from everlearn._training.nn.spike_slab import (
     PRIOR_SPIKE,
     Draw,
@@ -20,6 +20,8 @@ from everlearn._training.nn.spike_slab import (
     is_active,
 )
 
+_MASK_SHARPNESS = 10.0
+_POPULATION = 4800  # images that a batch stands for; the total correlation depends on it but weakly
 _SPARE_REACH = 12.0
 _OVERREACH_WEIGHT = 0.3
 
@@ -46,6 +48,8 @@ class TrainingPhase(NamedTuple):
     """Whether it is younger still, so that one free dimension has a head start."""
     maturity: float
     """Rises from 0 to 1 over the model's first warm-up."""
+    same_outlines: bool
+    """Whether the images are pixels whose outlines are those of the context that was left."""
 
 
 class _Replay(NamedTuple):
@@ -63,13 +67,11 @@ def evaluate(
     rng: np.random.Generator,
 ) -> Losses:
     """New, replayed and combined samples share one pass through each network."""
-    context, warming_up, just_begun, maturity = phase
+    context, warming_up, just_begun, maturity, same_outlines = phase
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
     replays = snapshot if settings.replay_weight else None
     replay = _replay(replays, extra, rng) if replays else None
     shown = torch.cat([pixels, replay.pixels]) if replay else pixels
-    if settings.draws:
-        shown = tint(shown, settings.input_noise, rng)
     encoded = model.posterior(shown, context)
     posterior = encoded.rows(slice(count))
     draw = model.draw(posterior, rng)
@@ -79,18 +81,16 @@ def evaluate(
     # It would keep a second dimension from waking for a new factor that needs two.
     if settings.independence and not (context and warming_up):
         weight = settings.independence * maturity
-        losses["dependence"] = weight * separation.dependence(posterior, draw)
+        losses["dependence"] = weight * dependence(posterior, draw)
     if snapshot:
         used = snapshot.active().amax(0)
-        past = used * is_active(posterior.spike)
         if settings.head_start and just_begun:
-            code = code * separation.with_one_more(used)
-        if settings.anchor_weight and settings.draws:
-            misfit = separation.anchor(snapshot.networks, draw, past, pixels)
-            losses["anchor"] = settings.anchor_weight * misfit
-        if settings.swap_weight and not warming_up:
-            misreading = separation.swap(model.networks, code[:extra], past)
-            losses["swap"] = settings.swap_weight * misreading
+            code = code * with_one_more(used)
+        if settings.anchor_weight and same_outlines:
+            past = draw.slab * used * is_active(posterior.spike)
+            losses["anchor"] = settings.anchor_weight * anchor.misfit(
+                snapshot.networks, past, pixels
+            )
 
     drawings = {"reconstruction": (code, pixels, 1.0)}  # code, what to draw from it, weight
     codes, contexts = draw, upload(np.full(count, context), pixels.device)
@@ -104,17 +104,18 @@ def evaluate(
     if snapshot:
         node = best_old_node(snapshot, draw)
         shared = shared_mask(posterior.spike, node.spike, settings)
-        if settings.reuse_weight:
+        if settings.reuse_weight:  # Eq. 8 as printed
             old = snapshot.posterior(pixels, 0).slab(model.noise(count, rng))
-            is_relaxed = settings.draws and not warming_up
-            weight = settings.reuse_weight * (settings.reuse_after_warmup if is_relaxed else 1)
-            losses["reuse"] = weight * ((draw.slab - old) * shared).square().sum(1).mean()  # Eq. 8
+            gaps = (draw.slab - old) * shared
+            losses["reuse"] = settings.reuse_weight * gaps.square().sum(1).mean()
+        if settings.node_weight:  # Eq. 8 as in its authors' code
+            gaps = _slabs(posterior).kl(_slabs(node)) * shared
+            losses["node"] = settings.node_weight * gaps.sum(1).mean()
         if settings.disentangle_weight:
             combined = combine(node, draw, shared, model.noise(count, rng))[:extra]
             expected = snapshot.networks.expected(snapshot.networks.decode(combined.detach()))
             drawings["disentangle"] = (combined, expected, settings.disentangle_weight)
-    # The penalties suit three channels; against one, they would leave too few dimensions.
-    scale = settings.grey_weight if settings.draws and pixels.shape[1] == 1 else 1
+    scale = 3 / pixels.shape[1] if settings.draws else 1  # grey costs the same in any channels
     losses |= _image_terms(model, drawings, scale)
     pixel_loss = losses["reconstruction"].detach() / pixels[0].numel() / scale
     return Losses(losses, pixel_loss, posterior, codes, contexts)
@@ -133,6 +134,17 @@ def prior_terms(
         "sparsity": settings.sparsity * bernoulli_kl(posterior.spike, PRIOR_SPIKE).sum(),
     }
     return {name: settings.beta * term for name, term in terms.items()}
+
+
+def dependence(posterior: SpikeSlab, draw: Draw) -> Tensor:
+    """The total correlation of the slabs whose spikes are on."""
+    return total_correlation(_slabs(posterior), draw.slab, _POPULATION, is_active(posterior.spike))
+
+
+def with_one_more(used: Tensor) -> Tensor:
+    """The `used` dimensions and the first free one, which gets a head start on a new factor."""
+    free = 1 - used
+    return used + free * (free.cumsum(0) == 1)
 
 
 def reach(latents: int) -> float:
@@ -159,12 +171,16 @@ def shared_mask(spike: Tensor, old_spike: Tensor, settings: CudosSettings) -> Te
     """Eq. 7. It carries no gradient, or the spikes would close just to escape the penalties."""
     if not settings.shared_mask:
         return torch.ones_like(old_spike)
-    return torch.sigmoid(settings.mask_sharpness * (spike.detach() * old_spike - 0.5))
+    return torch.sigmoid(_MASK_SHARPNESS * (spike.detach() * old_spike - 0.5))
 
 
 def combine(node: SpikeSlab, draw: Draw, shared: Tensor, normal: Tensor) -> Tensor:
     """Eq. 9: the new image's code on the shared dimensions, and the old node's elsewhere."""
     return torch.lerp(node.slab(normal) * is_active(node.spike), draw.code, shared)
+
+
+def _slabs(both: SpikeSlab) -> Gaussian:
+    return Gaussian(both.mean, both.log_variance)
 
 
 def _replay(snapshot: CudosNetwork, count: int, rng: np.random.Generator) -> _Replay:

@@ -11,12 +11,22 @@ from everlearn._monitor.contexts.tracker import TrackerSettings
 from everlearn._training.encoder import EncoderSettings
 from everlearn._training.nn.autoencoder import AutoencoderName
 
-_ON_FEATURES = {"latents": 32, "map_size": 10, "anneal_steps": 80}  # their streams are short
+_ON_FEATURES = {
+    "width": 1.0,
+    "beta": 0.6,
+    "independence": 4.0,
+    "map_size": 10,  # their streams are short
+    "anneal_steps": 80,
+    "reuse_weight": 20.0,  # no colour is strange to the old encoder, so it can be trusted
+    "node_weight": 0.0,
+}
 
 
 class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
     PAPER: ClassVar[Mapping[str, Any]] = {
         **EncoderSettings.PAPER,
+        "width": 1.0,
+        "latents": 15,
         "beta": 1.0,
         "map_size": 20,
         "anneal_steps": 2000,
@@ -25,15 +35,13 @@ class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
         "replay_weight": 0.25,
         "reuse_weight": 1.0,
         "disentangle_weight": 0.35,
-        "reuse_after_warmup": 1.0,
-        "input_noise": 0.0,
+        "node_weight": 0.0,
         "independence": 0.0,
         "anchor_weight": 0.0,
-        "swap_weight": 0.0,
         "head_start": False,
         "always_reopen": True,
-        "grey_weight": 1.0,
         "turn_axes": False,
+        "learn_shift": False,
     }
 
     NETWORKS: ClassVar[tuple[str, ...]] = get_args(AutoencoderName)
@@ -41,35 +49,39 @@ class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
 
     backbone: str = "dense"  # type: ignore[assignment]
     max_contexts: int = Field(default=10, ge=1)
-    beta: float = Field(default=0.6, ge=0)
-    independence: float = Field(default=4.0, ge=0)
-    input_noise: float = Field(default=0.15, ge=0, le=1)
+    width: float = Field(default=0.67, gt=0, le=8)
+    latents: int = Field(default=32, ge=1, le=1024)
+    beta: float = Field(default=0.25, ge=0)
     spike_and_slab: bool = True
     spike_warmup: int = Field(default=300, ge=0)
     sparsity: float = Field(default=0.5, ge=0)
     self_organising: bool = True
     map_size: int = Field(default=12, ge=1, le=64)
-    anneal_steps: int = Field(default=1500, ge=1)
+    anneal_steps: int = Field(default=500, ge=1)
     detect_contexts: bool = True
     snapshot_every: int | None = Field(default=None, ge=1)
     replay_ratio: float = Field(default=0.5, gt=0, le=16)
     replay_weight: float = Field(default=0.75, ge=0)
     shared_mask: bool = True
-    mask_sharpness: float = Field(default=10.0, gt=0)
-    reuse_weight: float = Field(default=20.0, ge=0)
-    reuse_after_warmup: float = Field(default=0.01, ge=0)
+    reuse_weight: float = Field(default=0.0, ge=0)
+    node_weight: float = Field(default=3.0, ge=0)
     disentangle_weight: float = Field(default=2.0, ge=0)
+    independence: float = Field(default=2.0, ge=0)
     anchor_weight: float = Field(default=100.0, ge=0)
-    swap_weight: float = Field(default=10.0, ge=0)
     head_start: bool = True
     always_reopen: bool = False
-    grey_weight: float = Field(default=4.0, gt=0)
     turn_axes: bool = True
+    learn_shift: bool = True
 
     @property
     def draws(self) -> bool:
         """Whether the networks read pixels, and so can make pictures."""
         return self.front_end == "pixels"
+
+    @property
+    def shifts(self) -> bool:
+        """Without spikes, the networks cannot give up dimensions for a position."""
+        return self.learn_shift and self.draws and self.spike_and_slab
 
     # On pixels, any less would open a context for one writer's run in MNIST's published order.
 
@@ -86,7 +98,7 @@ class CudosSettings(EncoderSettings, TrackerSettings, FrontEndSettings):
         return 16 if self.draws else super().patch_atoms(side)
 
     def without_effect(self) -> dict[str, str]:
-        for_pixels = ("input_noise", "anchor_weight", "grey_weight", "reuse_after_warmup")
+        for_pixels = ("anchor_weight", "learn_shift")
         cause = "the networks read features, not pixels"
         return super().without_effect() | dict.fromkeys(() if self.draws else for_pixels, cause)
 

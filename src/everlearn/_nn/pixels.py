@@ -1,15 +1,11 @@
 """Batch-level work on images that are held as bytes, (N, H, W, C)."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from everlearn._nn.devices import upload
 
-_TINT_CELLS = 4
 _PIXELS_PER_QUERY = 128 * 32 * 32
 
 
@@ -46,23 +42,3 @@ def augment(images: Tensor, shift: float, flip: bool, rng: np.random.Generator) 
     moved = images.reshape(count * side, -1).index_select(0, lines).view(count, side, -1)
     values = (columns[:, :, None] * channels + np.arange(channels)).reshape(count, 1, -1)
     return torch.gather(moved, 2, upload(values, images.device).expand_as(moved)).view_as(images)
-
-
-def tint(pixels: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
-    """Add smooth, random patches of colour to images that are already floats, (N, C, H, W)."""
-    if not strength:
-        return pixels
-    count, channels, side, _ = pixels.shape
-    coarse = upload(rng.normal(0, strength, (count, channels * _TINT_CELLS**2)), pixels.device)
-    flat = pixels.permute(0, 2, 3, 1).flatten(1)
-    tinted = torch.addmm(flat, coarse, _tint_patches(side, channels, pixels.device))
-    return tinted.view(count, side, side, channels).permute(0, 3, 1, 2)
-
-
-@lru_cache(maxsize=4)
-def _tint_patches(side: int, channels: int, device: torch.device) -> Tensor:
-    """Bilinear enlargement as a matrix, which is several times faster to apply."""
-    cells = torch.eye(channels * _TINT_CELLS**2, dtype=torch.float32, device=device)
-    cells = cells.view(-1, channels, _TINT_CELLS, _TINT_CELLS)
-    patches: Tensor = functional.interpolate(cells, size=side, mode="bilinear")
-    return patches.permute(0, 2, 3, 1).flatten(1)

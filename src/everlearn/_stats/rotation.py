@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-HARMONICS = 4
-"""Of a ring's outline."""
+HARMONICS = 8
+"""Of a curve."""
 
 _TURNS = np.radians([0, *range(-40, 45, 8), -3, 3, 44])
 _LEAST_GAIN = 0.7  # nats, over the root of the rows; less is chance
 _RING_GAIN, _KEPT_RING_GAIN = 0.04, 0.01  # nats; the gap keeps a ring from coming and going
+_RING_HARMONICS = 4  # with more, any scatter of clusters would pass for a ring
 _CUTS = np.linspace(-np.pi, np.pi, 72, endpoint=False)
 _CUT_SHARPNESS = 60.0
 _CUT_LOYALTY = 0.3  # of the mean density, for each radian that the cut would move
@@ -30,8 +31,6 @@ class Ring(NamedTuple):
     centre: Floats
     turn: Floats
     """(2, 2). It brings the ring's emptiest part to the angle of pi, where angles wrap."""
-    outline: Floats
-    """The radius at each angle, as weights of `waves`."""
     gain: float
 
 
@@ -71,9 +70,13 @@ def find_rings(codes: Floats, known: set[tuple[int, int]]) -> list[Ring]:
     return found
 
 
-def waves(angles: Floats) -> Floats:
-    multiples = angles[:, None] * np.arange(1, HARMONICS + 1)
-    return np.column_stack([np.ones(len(angles)), np.cos(multiples), np.sin(multiples)])
+def fit_curves(angles: Floats, values: Floats, harmonics: int = HARMONICS) -> tuple[Floats, Floats]:
+    """Fourier weights (a constant, cosines, sines) for each column, and what they leave of it."""
+    multiples = angles[:, None] * np.arange(1, harmonics + 1)
+    basis = np.column_stack([np.ones(len(angles)), np.cos(multiples), np.sin(multiples)])
+    ridge = np.diag([0, *[0.003 * len(angles)] * 2 * harmonics])  # for angles that no code has
+    weights = np.asarray(np.linalg.solve(basis.T @ basis + ridge, basis.T @ values), np.float64)
+    return weights, values - basis @ weights
 
 
 def _as_ring(codes: Floats, pair: tuple[int, int], known: bool) -> Ring:
@@ -82,16 +85,13 @@ def _as_ring(codes: Floats, pair: tuple[int, int], known: bool) -> Ring:
     centre = points.T @ np.square(points).sum(1) / (2 * len(points))
     angles, radii = _polar(points - centre)
     if radii.std() > 0.4 * radii.mean():  # a blob's is 0.52
-        return Ring(pair, centre, np.eye(2), np.zeros(0), 0.0)
+        return Ring(pair, centre, np.eye(2), 0.0)
     density = np.exp(_CUT_SHARPNESS * (np.cos(angles - _CUTS[:, None] - np.pi) - 1)).sum(1)
     turn = _turn(_CUTS[(density / density.mean() + known * _CUT_LOYALTY * abs(_CUTS)).argmin()])
     angles, radii = _polar((points - centre) @ turn)
-    basis = waves(angles)
-    ridge = np.diag([0, *[0.003 * len(points)] * 2 * HARMONICS])  # for angles that no code has
-    outline = np.asarray(np.linalg.solve(basis.T @ basis + ridge, basis.T @ radii), np.float64)
-    polar = entropies(np.stack([angles, radii - basis @ outline])).sum()
+    polar = entropies(np.stack([angles, fit_curves(angles, radii, _RING_HARMONICS)[1]])).sum()
     gain = entropies(points.T).sum() - polar - np.log(radii + 1e-9).mean()
-    return Ring(pair, centre, turn, outline, float(gain))
+    return Ring(pair, centre, turn, float(gain))
 
 
 def _polar(points: Floats) -> tuple[Floats, Floats]:

@@ -9,10 +9,19 @@ _ADDED_SETTINGS: dict[int, dict[str, dict[str, Any]]] = {
         "slda": _BILINEAR,
         "cn-dpm": _BILINEAR,
     },
-    3: {"cudos": {"grey_weight": 1.0, "always_reopen": True}},
+    3: {"cudos": {"always_reopen": True}},
     4: {"cudos": {"turn_axes": False}},
+    5: {"cudos": {"learn_shift": False, "node_weight": 0.0}},
 }
 """By format version and method, each new setting at the value that earlier models acted on."""
+
+_DROPPED_FROM_CUDOS = (
+    "input_noise",
+    "reuse_after_warmup",
+    "swap_weight",
+    "grey_weight",
+    "mask_sharpness",
+)
 
 _FIRST_BACKBONE = {"revision": None, "readout": "last", "precision": "float32"}
 """How a pretrained backbone was read before format 4."""
@@ -24,6 +33,8 @@ def migrate_header(header: dict[str, Any]) -> None:
             header["settings"] = {**header["settings"], **methods.get(header["method"], {})}
     if header["format_version"] < 4 and header.get("backbone"):
         header["backbone"] = {**_FIRST_BACKBONE, **header["backbone"]}
+    if header["format_version"] < 5 and header["method"] == "cudos":
+        _drop_cudos_settings(header["settings"])
 
 
 def migrate_state(header: dict[str, Any], state: dict[str, Any]) -> None:
@@ -35,6 +46,26 @@ def migrate_state(header: dict[str, Any], state: dict[str, Any]) -> None:
         from everlearn._storage.varigrow_migration import to_format_5  # which imports NumPy
 
         to_format_5(header, state)
+    if header["format_version"] < 5 and state.get("turning"):
+        _curves_for_outlines(state["turning"])
+
+
+def _drop_cudos_settings(settings: dict[str, Any]) -> None:
+    """On pixels, Eq. 8 relaxed after the warm-up. The pull to an old node has taken its place."""
+    on_pixels = settings["backbone"] in ("dense", "conv", "table5")
+    if on_pixels and settings["reuse_weight"] and settings["reuse_after_warmup"] < 1:
+        settings |= {"reuse_weight": 0.0, "node_weight": 3.0}
+    for name in _DROPPED_FROM_CUDOS:
+        settings.pop(name, None)
+
+
+def _curves_for_outlines(turning: dict[str, Any]) -> None:
+    """Only a ring's radius had a curve, of 4 harmonics where there are now 8."""
+    import numpy as np  # not needed to read a header
+
+    outlines = turning.pop("axes.outlines") * (turning["axes.roles"] == 2)[:, None]
+    turning["axes.curves"] = np.insert(outlines, [5] * 4 + [9] * 4, 0, axis=1)
+    turning["axes.rates"] = np.ones(len(outlines), np.float32)
 
 
 def _add_feature_test(tracker: dict[str, Any]) -> None:

@@ -88,16 +88,19 @@ class EncoderExam:
             curves["first_phase_loss"] = [round(row[0], 3) for row in self._losses]
         return curves
 
-    def scores(self) -> dict[str, float]:
-        """A measure that is taken at several changes is averaged over them."""
+    def scores(self, thorough: bool = True) -> dict[str, float]:
+        """A measure that is taken at several changes is averaged over them.
+
+        Unless `thorough`, the slow ones are left out: turned axes, DCI and InfoMEC.
+        """
         taken = defaultdict(list)
-        for name, value in self._all_scores():
+        for name, value in self._all_scores(thorough):
             taken[name].append(value)
         return {name: fmean(values) for name, values in taken.items()}
 
-    def _all_scores(self) -> Scores:
+    def _all_scores(self, thorough: bool) -> Scores:
         codes = self._codes
-        yield from _disentanglement(codes[-1])
+        yield from _disentanglement(codes[-1], thorough)
         for phase in range(1, len(codes)):
             yield from _placement(codes[:phase], codes[phase])
         yield from _reuse(codes)
@@ -109,7 +112,7 @@ class EncoderExam:
             yield "last_loss", self._losses[-1][-1]
 
 
-def _disentanglement(codes: _Codes) -> Scores:
+def _disentanglement(codes: _Codes, thorough: bool) -> Scores:
     yield "active_dimensions", len(codes.active)
     if not codes.varying:
         return
@@ -117,6 +120,8 @@ def _disentanglement(codes: _Codes) -> Scores:
     for suffix, shares in codes.shares.items():
         yield f"mig{suffix}", factors.mig_from(shares, truth)
         yield f"mig_sup{suffix}", factors.mig_sup_from(shares, codes.active)
+    if not thorough:
+        return
     if turned := _turned(codes):
         yield "mig_turned", factors.mig_from(turned.shares[""], truth)
         yield "mig_sup_turned", factors.mig_sup_from(turned.shares[""], turned.active)
