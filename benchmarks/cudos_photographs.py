@@ -74,7 +74,7 @@ def office(folder: Path, method: str, seed: int, order: list[str]) -> dict[str, 
         if method == "pca":
             return pca.partial_fit(block.features[rows]).transform(block.features)
         model.partial_fit(block[rows])
-        if method == "vae":  # so that it takes as many steps on each domain as CUDOS does
+        if method != "cudos":  # the VAE too, so that it takes as many steps on each domain
             model.end_task()
         return model.transform(block)
 
@@ -87,7 +87,7 @@ def office(folder: Path, method: str, seed: int, order: list[str]) -> dict[str, 
     codes = [learn(rows) for rows in stream]
     frozen = probe(codes[0], first)
     return {
-        "events": [event.kind for event in model.events_] if method == "cudos" else [],
+        "events": [event.kind for event in model.events_] if method in ("cudos", "told") else [],
         "dimensions": int((codes[-1].std(0) > 0).sum()),
         "probe": probe(codes[-1], ~kept)(codes[-1], kept),
         "probe on the full features": probe(block.features, ~kept)(block.features, kept),
@@ -102,7 +102,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=["coil", "office"])
     parser.add_argument("data", type=Path, help="COIL-20 as an .npz, or Office-Caltech's folder")
-    parser.add_argument("--methods", nargs="+", default=["cudos"], help="for office: vae, pca")
+    parser.add_argument("--methods", nargs="+", default=["cudos"], help="for office: told, vae, pca")
     parser.add_argument("--seeds", nargs="+", type=int, default=[10])
     parser.add_argument("--first", nargs="+", choices=DOMAINS, default=DOMAINS, help="for office")
     given = parser.parse_args()
