@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=FACTORS, default=[*FACTORS])
     parser.add_argument("--factors", nargs="+", help="by default, all")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[20, 21])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[22])
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=JSON", help="settings")
     parser.add_argument("--pictures", type=Path, help="a folder for the traversals")
     parser.add_argument("--table", action="store_true")

@@ -102,7 +102,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiment", choices=["coil", "office"])
     parser.add_argument("data", type=Path, help="COIL-20 as an .npz, or Office-Caltech's folder")
-    parser.add_argument("--methods", nargs="+", default=["cudos"], help="for office: told, vae, pca")
+    parser.add_argument(
+        "--methods", nargs="+", default=["cudos"], help="for office: told, vae, pca"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[10])
     parser.add_argument("--first", nargs="+", choices=DOMAINS, default=DOMAINS, help="for office")
     given = parser.parse_args()

@@ -86,7 +86,7 @@ def test_equation_10_trains_the_encoder():
         CudosNetwork(settings.model_copy(update={"seed": k}), ImageSpec(8, 1)) for k in (0, 1)
     )
     old.map.moments = torch.ones_like(old.map.moments)  # every spike is on, and so is shared
-    phase, rng = objective.TrainingPhase(0, False, False, 1, False), np.random.default_rng(0)
+    phase, rng = objective.TrainingPhase(0, False, False, 1), np.random.default_rng(0)
     losses = objective.evaluate(new, old, torch.rand(8, 1, 8, 8), phase, settings, rng)
     (gradient,) = torch.autograd.grad(losses.losses["disentangle"], next(new.networks.parameters()))
     assert gradient.abs().max() > 1e-4
@@ -96,7 +96,7 @@ def test_the_released_equation_8_is_the_kl_to_the_old_node():
     settings = CudosSettings(width=0.05, latents=3, map_size=1, node_weight=2, shared_mask=False)
     old, new = (CudosNetwork(settings, ImageSpec(8, 1)) for _ in range(2))
     old.map.moments = torch.tensor([[1.0, 1, 1, 2, 0, -1, 5, 1, 2]])
-    phase, pixels = objective.TrainingPhase(0, False, False, 1, False), torch.rand(8, 1, 8, 8)
+    phase, pixels = objective.TrainingPhase(0, False, False, 1), torch.rand(8, 1, 8, 8)
     outcome = objective.evaluate(new, old, pixels, phase, settings, np.random.default_rng(0))
     ours, node = (
         torch.distributions.Normal(part.mean, (part.log_variance / 2).exp())

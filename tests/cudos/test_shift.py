@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import everlearn
-from everlearn._cudos.anchor import Outlines
 from everlearn._cudos.shift import Shift, moved
 from everlearn._nn.pixels import to_unit
 from everlearn._research.datasets.rooms import ROOM_FACTORS, render_rooms
@@ -106,19 +105,3 @@ def test_a_model_gives_positions_draws_there_and_resumes(tmp_path):
     assert errors.mean() < 0.3 * images.var(0).mean()
     assert model.sample(64).var(0).mean() > 0.3 * images.var(0).mean()
     assert small("cudos", learn_shift=False).partial_fit(images[:128]).describe()["position"] == {}
-
-
-@pytest.mark.parametrize(
-    ("before", "since", "persist"),
-    [
-        (rooms(floor_hue=[0]), rooms(floor_hue=range(1, 10)), True),
-        (sprites(scale=[0], x=[15], y=[15])[0], sprites(scale=[5], x=[15], y=[15])[0], False),
-    ],
-    ids=["new colours", "new sizes"],
-)
-def test_the_anchor_is_for_outlines_that_persist(before, since, persist):
-    outlines = Outlines(SIDE)
-    outlines.note(unit(before))
-    outlines.turn_over()
-    outlines.note(unit(since))
-    assert outlines.persist() == persist

@@ -1,17 +1,18 @@
-"""The anchor: when colours alone have changed, the old decoder must still draw the outlines.
+"""The anchor: wherever the old outlines persist, the old decoder must still draw the new images.
 
 The old encoder misreads unseen colours, but outlines tell which old code a new image deserves.
-When the outlines themselves change, they mislead: a larger disc is drawn best as a square.
+Where the outlines themselves have changed, they mislead: a larger disc is drawn best as a square.
 """
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from everlearn._training.nn.autoencoder import Autoencoder
 
 _OUTLIER_DISTANCE, _EDGE_DISTANCE = 0.05, 0.02  # squared, between two colours
 _LEAST_RATE = 0.02
-_MOST_LOST = 0.08  # of the old outlines; new colours lose about 0.03, and new forms 0.15 or more
+_NOTABLE_LOSS = 0.04  # of how often there is an edge; sampling and new colours take off less
 
 
 class Outlines(nn.Module):
@@ -22,6 +23,7 @@ class Outlines(nn.Module):
 
     def __init__(self, side: int) -> None:
         super().__init__()
+        self._side = side
         blank = torch.zeros(2, 2 * side * (side - 1), dtype=torch.float32, device="cpu")
         self.register_buffer("means", blank)
         self.register_buffer("batches", blank.new_zeros(()))
@@ -34,22 +36,31 @@ class Outlines(nn.Module):
         self.means[0] = self.means[1]
         self.batches.zero_()
 
-    def persist(self) -> bool:
-        """Whether edges are still where they were. New colours may show more of them."""
+    def persistence(self) -> Tensor:
+        """(side, side): 1 where edges are as common as before or more so, and 0 near lost ones."""
         before, since = self.means
-        return bool((before - since).relu().sum() <= _MOST_LOST * before.sum())
+        lost = _by_pixel((before - since).relu()[None], self._side)
+        nearby = functional.max_pool2d(functional.avg_pool2d(lost, 3, 1, 1), 3, 1, 1)
+        return (-(nearby[0] / _NOTABLE_LOSS).square()).clamp(min=-30).exp()
 
 
-def misfit(old: Autoencoder, codes: Tensor, pixels: Tensor) -> Tensor:
+def misfit(old: Autoencoder, codes: Tensor, pixels: Tensor, persistence: Tensor) -> Tensor:
     """How badly the old decoder draws the new images from these `codes`.
 
     Welsch's loss levels off, so pixels that the old decoder cannot draw, such as a floor of a new
     colour, do not pull on the code. Their outlines still do.
     """
     drawn = old.decode(codes).contiguous().sigmoid()
-    colours = _unlikeness(drawn - pixels, _OUTLIER_DISTANCE).sum()
-    outlines = (_edges(drawn) - _edges(pixels)).square().sum()
-    return _OUTLIER_DISTANCE * (colours + outlines) / len(pixels)
+    colours = _unlikeness(drawn - pixels, _OUTLIER_DISTANCE).mean(0).view_as(persistence)
+    gaps = (_edges(drawn) - _edges(pixels)).square().mean(0, keepdim=True)
+    return _OUTLIER_DISTANCE * ((colours + _by_pixel(gaps, len(colours))) * persistence).sum()
+
+
+def _by_pixel(pairs: Tensor, side: int) -> Tensor:
+    """(N, side, side): the sum over each pixel's pairs with the one below and the one beside."""
+    down, across = pairs.chunk(2, 1)
+    below = functional.pad(down.view(-1, side - 1, side), (0, 0, 0, 1))
+    return below + functional.pad(across.view(-1, side, side - 1), (0, 1))
 
 
 def _edges(pixels: Tensor) -> Tensor:

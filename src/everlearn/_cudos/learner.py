@@ -53,7 +53,6 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         self._turning = Turning(settings.latents).to(self._device)
         self._shift = Shift().to(self._device)
         self._outlines = Outlines(shape.side if settings.draws else 1).to(self._device)
-        self._same_outlines = False
         self._gallery = Gallery(shape, front_end.width) if front_end.width else None
         self._snapshot: CudosNetwork | None = None
         self._snapshot_step = self._context_step = 0
@@ -149,9 +148,6 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
             if isinstance(networks := self._model.networks, FeatureAutoencoder) and not context:
                 networks.measure(upload(block.inputs, self._device))
             self._fit_shift(block)
-            if settings.draws and settings.anchor_weight:
-                self._outlines.note(self._centred(block.inputs))
-                self._same_outlines = self._outlines.persist()
             super()._learn([block])
             if self._gallery:
                 self._gallery.offer(block, context, rng)
@@ -177,13 +173,17 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         settings, model, context = self._settings, self._model, self._tracker.current
         if settings.snapshot_every and self._steps - self._snapshot_step >= settings.snapshot_every:
             self._take_snapshot()
+        centred = self._centred(batch.inputs)
         if settings.draws and not self._steps:
-            model.networks.centre_on(self._centred(batch.images))
+            model.networks.centre_on(centred)
         ranks, age = self._ranks, self._steps - self._context_step
-        values = self._centred(batch.inputs[ranks.shard(len(batch))])
+        values = centred[ranks.shard(len(batch))]
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
         warming_up, just_begun = (age < share * settings.spike_warmup for share in (1, _HEAD_START))
-        phase = TrainingPhase(context, warming_up, just_begun, maturity, self._same_outlines)
+        phase = TrainingPhase(context, warming_up, just_begun, maturity)
+        if settings.draws and settings.anchor_weight:
+            self._outlines.note(centred)
+            phase = phase._replace(persistence=self._outlines.persistence())
         outcome = evaluate(model, self._snapshot, values, phase, settings, ranks.own(rng))
         torch.stack(list(outcome.losses.values())).sum().backward()
         if phase.warming_up:

@@ -48,8 +48,8 @@ class TrainingPhase(NamedTuple):
     """Whether it is younger still, so that one free dimension has a head start."""
     maturity: float
     """Rises from 0 to 1 over the model's first warm-up."""
-    same_outlines: bool
-    """Whether the images are pixels whose outlines are those of the context that was left."""
+    persistence: Tensor | None = None
+    """On pixels, where the outlines are still those of the context that was left."""
 
 
 class _Replay(NamedTuple):
@@ -67,7 +67,7 @@ def evaluate(
     rng: np.random.Generator,
 ) -> Losses:
     """New, replayed and combined samples share one pass through each network."""
-    context, warming_up, just_begun, maturity, same_outlines = phase
+    context, warming_up, just_begun, maturity, persistence = phase
     count, extra = len(pixels), math.ceil(settings.replay_ratio * len(pixels))
     replays = snapshot if settings.replay_weight else None
     replay = _replay(replays, extra, rng) if replays else None
@@ -86,11 +86,10 @@ def evaluate(
         used = snapshot.active().amax(0)
         if settings.head_start and just_begun:
             code = code * with_one_more(used)
-        if settings.anchor_weight and same_outlines:
+        if persistence is not None:
             past = draw.slab * used * is_active(posterior.spike)
-            losses["anchor"] = settings.anchor_weight * anchor.misfit(
-                snapshot.networks, past, pixels
-            )
+            misfit = anchor.misfit(snapshot.networks, past, pixels, persistence)
+            losses["anchor"] = settings.anchor_weight * misfit
 
     drawings = {"reconstruction": (code, pixels, 1.0)}  # code, what to draw from it, weight
     codes, contexts = draw, upload(np.full(count, context), pixels.device)
