@@ -108,7 +108,7 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
             if event.context == self._model.contexts:
                 self._model.add_context(parent=decision.left)
                 if self._adds_no_factor(event):
-                    self._model.seal(self._model.free())
+                    self._model.seal(self._model.free(), slice(event.context, None))
                 self._model.seal(self._positions())
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps

@@ -70,7 +70,7 @@ class CUDOS(SpikeSlabLearner):
         """The posterior is a point mass for a position, and at zero where no spike is on."""
         centred, position = self._shift.split(pixels, self._settings.latents)
         mean, log_variance = self._model.networks.encode(centred)
-        used = self._learned().any(0)
+        used = self._learned().any(0) & ~self._positions()
         return mean.where(used, position), (0.5 * log_variance).exp().where(used, 0)
 
     def _decode(self, codes: Tensor) -> Tensor:

@@ -74,10 +74,10 @@ class CudosNetwork(GrowingNetwork):
         """The dimensions that no context before the newest uses."""
         return self.active()[:-1].sum(0) == 0
 
-    def seal(self, dimensions: Tensor) -> None:
-        """Close these to the newest context for good."""
-        if self._has_spikes:
-            self.spike_logits[-1].detach().masked_fill_(dimensions, _SEALED_LOGIT)
+    def seal(self, dimensions: Tensor, contexts: slice = slice(None)) -> None:
+        """Close these dimensions for good."""
+        for logits in [*self.spike_logits][contexts] if self._has_spikes else ():
+            logits.detach().masked_fill_(dimensions, _SEALED_LOGIT)
 
     @contextmanager
     def bounded_spikes(self, context: int) -> Iterator[None]:

@@ -83,6 +83,7 @@ def parts(
     contexts = range(min(model.n_contexts_, MOST_CONTEXTS))
     draws, has_pictures = facts["draws"], bool(facts["image_shape"])
     portraits = [_portrait(model, k, dimensions, _ORIGINS[draws]) for k in contexts]
+    factors = {**{j: f"position in {axis}" for axis, j in facts["position"].items()}, **factors}
     sliders = _sliders(model, dimensions, factors) if draws else _lineups(facts, dimensions)
     sections = [
         history.timeline(),
