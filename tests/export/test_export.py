@@ -197,6 +197,7 @@ def test_the_check_asks_about_the_stored_pictures():
 def cudos():
     """With a dimension that is inactive, however the training went."""
     model = small("cudos").partial_fit(chain(bars(640), bars(640, (4, 6)))[0])
+    assert model.describe()["position"]  # so that the graph holds the shift
     active = model._model.active()
     active[:, 2] = 0
     model._model.active = lambda: active

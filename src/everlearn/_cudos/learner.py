@@ -113,6 +113,7 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
                 self._connect(self._optimiser.state)
                 self._context_step = self._steps
         for block in decision.blocks:
+            self._fit_shift(block)
             self._learn([block])
             if self._settings.turn_axes:
                 rng = generator(self._settings.seed, "axes", self._steps)
@@ -147,7 +148,6 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
             rng = generator(settings.seed, "block", self._steps)
             if isinstance(networks := self._model.networks, FeatureAutoencoder) and not context:
                 networks.measure(upload(block.inputs, self._device))
-            self._fit_shift(block)
             super()._learn([block])
             if self._gallery:
                 self._gallery.offer(block, context, rng)

@@ -63,7 +63,7 @@ class Shift(nn.Module):
     def split(self, pixels: Tensor, latents: int) -> tuple[Tensor, Tensor]:
         """The pictures centred, and codes that hold only their positions."""
         if not self._in_use:
-            return pixels, pixels.new_zeros(len(pixels), latents)
+            return pixels, pixels.new_zeros(pixels.shape[0], latents)  # exports take any count
         offsets = self.locate(pixels)
         return moved(pixels, -offsets).clamp(0, 1), _UNITS * offsets @ self.slots(latents)
 

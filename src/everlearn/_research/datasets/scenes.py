@@ -15,7 +15,7 @@ from everlearn._core.block import Images, Indices
 from everlearn._data.limits import check_unpacked_size
 from everlearn._research.datasets.catalogue import Catalogue
 
-Field = NDArray[np.float32]
+Field = NDArray[np.floating]
 """(scenes, rows, columns), or what broadcasts to it. Lengths are in sides of the picture."""
 
 _PIXELS_PER_PASS = 2**18
