@@ -42,9 +42,11 @@ def test_only_the_methods_that_need_boundaries_take_them(method):
 @every_method
 def test_the_networks_and_budget_are_those_of_cudos(method):
     names = ("backbone", "width", "latents", "batch_size", "learning_rate", "muon", "image_size")
-    for preset in ("cpu", "paper"):
-        ours, theirs = (everlearn.create(m, preset=preset).settings for m in (method, "cudos"))
-        assert [ours[name] for name in names] == [theirs[name] for name in names]
+    for preset, own in (("cpu", {"width": 1, "latents": 15}), ("paper", {})):
+        ours = everlearn.create(method, preset=preset).settings
+        theirs = everlearn.CUDOS(preset=preset).settings
+        assert [ours[name] for name in names] == [{**theirs, **own}[name] for name in names]
+        assert ours["width"] >= theirs["width"]
 
 
 @every_method
