@@ -14,7 +14,7 @@ from everlearn._cli import terminal
 from everlearn._core.block import Block, Indices, join
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.columns import Columns
-from everlearn._data.dataset import Dataset
+from everlearn._data.dataset import Dataset, sample_of
 from everlearn._data.images import (
     ImagesLike,
     Pictures,
@@ -31,6 +31,7 @@ from everlearn._learner.internals import front_end_of, lesson_reader
 from everlearn._learner.model import Model
 from everlearn._research.datasets.named import open_data
 
+_SPOT_CHECKS = 16
 _IMAGES_PER_BATCH = 1024
 _BYTES_PER_BATCH = 32 * 2**20
 
@@ -116,6 +117,11 @@ class Source:
         for fault in filter(None, faults):
             terminal.note(f"skipped: {fault}")
         return np.flatnonzero([not fault for fault in faults]), join(block for block, _ in shares)
+
+    def spot_check(self, dataset: Dataset, front_end: FrontEnd) -> list[int]:
+        """Digests of a few images, read here alone. Ranks share all other reading among them."""
+        few = sample_of(dataset, _SPOT_CHECKS).images
+        return [*map(int, _read_share(front_end, True, few)[0].ids)]
 
     def read_all(self, dataset: Dataset, front_end: FrontEnd) -> Dataset:
         """With a `Block` in place of the images, which a model then need not read again."""

@@ -79,7 +79,9 @@ def _learn(
             scratch = path.resolve().parent
             spool = stack.enter_context(open_spool(scratch, count, front_end.read([])))
         ranks.agree(_outline(model), f"start from different models; all must see the same {path}")
-        ranks.agree((len(dataset), front_end.spec), f"find different images in {source.data}")
+        sample = source.spot_check(dataset, front_end) if ranks.size > 1 else []
+        found = len(dataset), front_end.spec, sample
+        ranks.agree(found, f"find different images in {source.data}")
         if exam:
             ranks.agree(len(exam.dataset), f"find different images in {test}")
         shuffle = not dataset.ordered if shuffle is None else shuffle
