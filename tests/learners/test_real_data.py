@@ -42,16 +42,20 @@ def test_a_saved_model_with_no_stored_images_knows_how_to_temper(real, monkeypat
     model.partial_fit(data.images[:4000], data.labels[:4000]).flush().save(path)
     exam = data.select(slice(4000, 6000))
 
-    def loss(least_gain):
+    def chances(least_gain):
         monkeypatch.setattr(tempering, "_LEAST_GAIN", least_gain)
-        return log_loss(exam.labels, everlearn.load(path).predict_proba(exam.images))
+        return everlearn.load(path).predict_proba(exam.images)
 
-    assert loss(least_gain=-np.inf) < loss(least_gain=np.inf) - 0.01
+    usual, always, never = map(chances, (tempering._LEAST_GAIN, -np.inf, np.inf))
+    assert abs(usual.max(1).mean() - np.mean(usual.argmax(1) == exam.labels)) < 0.03
+    assert not np.allclose(always, never, atol=0.01)  # so the file has scores to fit it to
+    losses = [log_loss(exam.labels, each) for each in (usual, always, never)]
+    assert losses[0] == pytest.approx(min(losses))
 
 
 def test_cudos_still_draws_clothes_after_digits(real):
     clothes, digits = real("fashion-mnist").images[:20_000], real("mnist").images[:20_000]
-    model = everlearn.CUDOS().partial_fit(clothes)
+    model = everlearn.CUDOS(channels=1).partial_fit(clothes)
 
     def error():
         drawn = model.inverse_transform(model.transform(clothes[:1000]))
