@@ -36,7 +36,7 @@ def coil(path: Path, method: str, seed: int) -> dict[str, Any]:
         images = at_size(file["images"], 32, 1)
     data = Dataset(images=images, factors=poses[:, None], factor_names=("pose",))
     kept, phases = poses % 3 == 0, [objects < 10, objects >= 10]
-    model = everlearn.create(method, seed=seed)
+    model = everlearn.create(method, seed=seed, channels=1)
     exam = EncoderExam([data.select(phase & kept) for phase in phases], draws_figures=False)
     for phase in phases:
         shown = images[phase & ~kept]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 
 import everlearn
@@ -38,6 +39,19 @@ def test_a_probe_from_the_first_context_survives_the_second():
     assert model.n_contexts_ == 2
     assert probe.score(model.transform(unseen)[:, used], truth) > 0.95
     assert (model.reconstruct(unseen).argmax(1) == truth).mean() > 0.95
+
+
+def test_kept_rows_hold_the_old_codes_in_place(monkeypatch):
+    old, new = clusters([0, 1, 2], 192)[0], clusters([10, 11, 12], 192)[0]
+
+    def movement():
+        model = small("cudos", backbone="vectors", channels=None, spike_warmup=20, turn_axes=False)
+        before, used = model.partial_fit(old).end_task().transform(old), model.active_dims_[0]
+        return abs(model.partial_fit(new).flush().transform(old) - before)[:, used].mean()
+
+    held = movement()
+    monkeypatch.setattr("everlearn._cudos.learner.drift", lambda *_: torch.zeros(()))
+    assert held < 0.7 * movement()
 
 
 def test_what_it_cannot_draw_it_shows_by_real_thumbnails(on_patches):

@@ -28,6 +28,10 @@ class Gallery:
         slots = rng.permutation(self._kept.slots(context))[:count]
         return self.block()[slots.astype(np.int64)]
 
+    def draw_others(self, context: int, count: int, rng: np.random.Generator) -> Block:
+        kept = self.block()
+        return kept[rng.permutation(np.flatnonzero(kept.targets != context))[:count]]
+
     def block(self) -> Block:
         return self._kept.block()
 

@@ -14,7 +14,7 @@ from everlearn._core.seeds import generator
 from everlearn._cudos.anchor import Outlines
 from everlearn._cudos.gallery import Gallery
 from everlearn._cudos.network import CudosNetwork, mean_squares
-from everlearn._cudos.objective import TrainingPhase, evaluate, reach
+from everlearn._cudos.objective import TrainingPhase, drift, evaluate, reach
 from everlearn._cudos.settings import CudosSettings
 from everlearn._cudos.shift import Shift
 from everlearn._cudos.turning import Turning
@@ -184,7 +184,13 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         if settings.draws and settings.anchor_weight:
             self._outlines.note(centred)
             phase = phase._replace(persistence=self._outlines.persistence())
-        outcome = evaluate(model, self._snapshot, values, phase, settings, ranks.own(rng))
+        snapshot, own_rng = self._snapshot, ranks.own(rng)
+        outcome = evaluate(model, snapshot, values, phase, settings, own_rng)
+        if snapshot and self._gallery and settings.reuse_weight:
+            kept = self._gallery.draw_others(context, len(values), own_rng)
+            if len(kept):
+                moved = drift(model, snapshot, self._values(kept.inputs))
+                outcome.losses["drift"] = settings.reuse_weight * moved
         torch.stack(list(outcome.losses.values())).sum().backward()
         if phase.warming_up:
             model.spike_logits[context].grad = None

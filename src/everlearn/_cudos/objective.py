@@ -120,6 +120,12 @@ def evaluate(
     return Losses(losses, pixel_loss, posterior, codes, contexts)
 
 
+def drift(model: CudosNetwork, snapshot: CudosNetwork, kept: Tensor) -> Tensor:
+    """Eq. 8 on real rows of earlier contexts. Replayed rows lack the detail that moves a code."""
+    now, before = (each.networks.encode(kept)[0] for each in (model, snapshot))
+    return ((now - before) * snapshot.active().amax(0)).square().sum(1).mean()
+
+
 def prior_terms(
     model: CudosNetwork, posterior: SpikeSlab, draw: Draw, settings: CudosSettings
 ) -> dict[str, Tensor]:
