@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from everlearn._cli import terminal
-from everlearn._core.block import Block, Indices, join
+from everlearn._core.block import Block, Indices, join, key_of
 from everlearn._core.errors import ImageFileError, InputError
 from everlearn._data.columns import Columns
 from everlearn._data.dataset import Dataset, sample_of
@@ -22,6 +24,7 @@ from everlearn._data.images import (
 )
 from everlearn._data.labels import Label, respell
 from everlearn._data.limits import check_unpacked_size
+from everlearn._data.pictures import read_bytes
 from everlearn._frontend.base import FrontEnd
 from everlearn._frontend.choice import AUTO
 from everlearn._frontend.names import USUAL_BACKBONE
@@ -118,11 +121,6 @@ class Source:
             terminal.note(f"skipped: {fault}")
         return np.flatnonzero([not fault for fault in faults]), join(block for block, _ in shares)
 
-    def spot_check(self, dataset: Dataset, front_end: FrontEnd) -> list[int]:
-        """Digests of a few images, read here alone. Ranks share all other reading among them."""
-        few = sample_of(dataset, _SPOT_CHECKS).images
-        return [*map(int, _read_share(front_end, True, few)[0].ids)]
-
     def read_all(self, dataset: Dataset, front_end: FrontEnd) -> Dataset:
         """With a `Block` in place of the images, which a model then need not read again."""
         each = np.prod(front_end.nothing().images.shape[1:]) + 4 * front_end.width
@@ -142,6 +140,16 @@ def is_ready(pictures: Pictures, front_end: FrontEnd) -> bool:
     like = front_end.nothing()
     same = isinstance(pictures, np.ndarray) and pictures.shape[1:] == like.images.shape[1:]
     return same and like.features is None and not front_end.keeps_originals
+
+
+def spot_check(dataset: Dataset) -> list[int]:
+    """Digests of a few images or their files. Ranks share all other reading among them."""
+    digests = []
+    for one in sample_of(dataset, _SPOT_CHECKS).images:
+        with suppress(ImageFileError):  # the reading proper names it
+            content = one.tobytes() if isinstance(one, np.ndarray | Image) else read_bytes(one)
+            digests.append(key_of(content))
+    return digests
 
 
 def _read_share(front_end: FrontEnd, skip_bad: bool, pictures: Pictures) -> tuple[Block, list[str]]:

@@ -11,7 +11,7 @@ from everlearn._cli.advice import advise
 from everlearn._cli.choices import ModelRequest
 from everlearn._cli.exam import PeriodicEvaluation
 from everlearn._cli.follow import run_follow
-from everlearn._cli.inputs import Source, check_learnable, front_end_for
+from everlearn._cli.inputs import Source, check_learnable, front_end_for, spot_check
 from everlearn._cli.job import Job
 from everlearn._cli.ranks import exit_all_ranks, main_rank_output, save_on_main_rank
 from everlearn._cli.signals import deferred_signals
@@ -79,7 +79,7 @@ def _learn(
             scratch = path.resolve().parent
             spool = stack.enter_context(open_spool(scratch, count, front_end.read([])))
         ranks.agree(_outline(model), f"start from different models; all must see the same {path}")
-        sample = source.spot_check(dataset, front_end) if ranks.size > 1 else []
+        sample = spot_check(dataset) if ranks.size > 1 else []
         found = len(dataset), front_end.spec, sample
         ranks.agree(found, f"find different images in {source.data}")
         if exam:
