@@ -180,11 +180,11 @@ class SpikeSlabLearner(Encoder[CudosSettings]):
         values = centred[ranks.shard(len(batch))]
         maturity = min(1, (self._steps + 1) / (settings.spike_warmup + 1))
         warming_up, just_begun = (age < share * settings.spike_warmup for share in (1, _HEAD_START))
-        phase = TrainingPhase(context, warming_up, just_begun, maturity)
+        snapshot, own_rng, persistence = self._snapshot, ranks.own(rng), None
         if settings.draws and settings.anchor_weight:
             self._outlines.note(centred)
-            phase = phase._replace(persistence=self._outlines.persistence())
-        snapshot, own_rng = self._snapshot, ranks.own(rng)
+            persistence = self._outlines.persistence() if snapshot else None
+        phase = TrainingPhase(context, warming_up, just_begun, maturity, persistence)
         outcome = evaluate(model, snapshot, values, phase, settings, own_rng)
         if snapshot and self._gallery and settings.reuse_weight:
             kept = self._gallery.draw_others(context, len(values), own_rng)

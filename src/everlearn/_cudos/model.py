@@ -78,8 +78,10 @@ class CUDOS(SpikeSlabLearner):
 
     def _draw(self, contexts: Tensor, rng: np.random.Generator) -> Tensor:
         drawn = self._model.draw_from_prior(contexts, rng).code
-        if not self._shows_thumbnails:
+        if self._settings.shifts:
             return drawn + self._shift.draw(contexts, self._model.noise(len(drawn), rng))
+        if not self._shows_thumbnails:
+            return drawn
         kept, codes = self._kept()
         among = self._decode(codes.to(self._device))
         is_foreign = contexts[:, None] != upload(kept.targets, self._device)
